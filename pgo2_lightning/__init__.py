@@ -1,0 +1,20 @@
+"""PGO²: the best policy that a log and a few dozen real tries can buy."""
+
+from importlib import import_module
+from typing import Any
+
+# Loaded on first use, so that `pgo2 --help` and `pgo2 status` do not wait for torch.
+_HOMES = {
+    "UserError": "errors",
+    "Transitions": "data.transitions",
+    "load_transitions": "data.loading",
+    "load_policy": "runs.loading",
+}
+
+__all__ = ["Transitions", "UserError", "load_policy", "load_transitions"]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

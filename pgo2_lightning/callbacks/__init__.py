@@ -1,0 +1,1 @@
+"""Lightning callbacks for queries, the solver, evaluation, plots and safe stopping."""

@@ -1,0 +1,1 @@
+"""The verbs of the pgo2 command: parsing and printing only."""

@@ -1,0 +1,1 @@
+"""Logs: reading, checking and describing them."""

@@ -1,0 +1,30 @@
+"""A log in memory."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True, eq=False)
+class Transitions:
+    """N complete transitions, in the user's units and the file's order.
+
+    `terminated` marks a step after which nothing more can happen; its next observation carries
+    no meaning. `truncated` marks the last row of an episode that stopped for any other reason.
+    Between such marks, row i + 1 follows row i in time.
+    """
+
+    observations: np.ndarray  # float32, (N, D)
+    actions: np.ndarray  # float32, (N, A); or int64, (N,), for one column of whole numbers
+    rewards: np.ndarray  # float32, (N,)
+    next_observations: np.ndarray  # float32, (N, D)
+    terminated: np.ndarray  # bool, (N,)
+    truncated: np.ndarray  # bool, (N,)
+    observation_names: tuple[str, ...] = ()
+    action_names: tuple[str, ...] = ()
+    source: str = ""  # the file, for messages
+    source_rows: np.ndarray | None = None  # int64, (N,): each row's number in that file
+    notes: tuple[str, ...] = ()  # what the reader inferred or dropped
+
+    def __len__(self) -> int:
+        return len(self.rewards)

@@ -1,0 +1,1 @@
+"""What the trainer iterates over: the offline buffer and the query stream."""

@@ -1,0 +1,1 @@
+"""The paper's losses and ours, as pure functions."""

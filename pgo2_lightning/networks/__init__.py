@@ -1,0 +1,1 @@
+"""Networks that are concave in the action."""

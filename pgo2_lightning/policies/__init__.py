@@ -1,0 +1,1 @@
+"""What acts: networks, scalers, bounds and solver settings."""

@@ -1,0 +1,1 @@
+"""The online phase, with no Lightning in it."""

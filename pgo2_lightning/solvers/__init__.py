@@ -1,0 +1,1 @@
+"""Batched optimisation over actions, as pure functions."""

@@ -1,0 +1,1 @@
+"""Environments, with their logs, starts and reference scores."""
