@@ -1,0 +1,160 @@
+"""Which of a log's named columns or arrays plays which part."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import asdict
+
+from pgo2_lightning.data.config import ColumnsConfig
+from pgo2_lightning.errors import UserError, unknown_name
+
+# A part's name, as in `ColumnsConfig`, and the positions of its columns. One part has no setting:
+# "ended" says that an episode is over, and leaves it to "terminated" to say why.
+Parts = dict[str, list[int]]
+
+FLAGS = ("terminated", "truncated", "ended")
+
+_FAMILIES = {
+    "observations": ("obs", "observation", "observations", "state", "states"),
+    "actions": ("action", "actions"),
+}
+_SINGLES = {
+    "reward": ("reward", "rewards"),
+    "terminated": ("terminated", "terminations", "terminal", "terminals", "done", "dones"),
+    "truncated": ("truncated", "truncations", "timeout", "timeouts"),
+    "ended": ("episode_terminals", "done", "dones"),
+    "episode": ("episode_id", "episode_ids", "episode", "episodes"),
+}
+_REQUIRED = {
+    "observations": ("obs_*, observation_* or state_*", "[NAME,NAME]"),
+    "actions": ("action or action_*", "[NAME,NAME]"),
+    "reward": ("reward", "NAME"),
+}
+
+
+def plain(name: str) -> str:
+    """A name without the case, spacing and punctuation that people and spreadsheets vary."""
+    return re.sub(r"[\s_./\-\[\]\ufeff\u200b]+", "_", name.casefold()).strip("_")
+
+
+def assign_parts(names: Sequence[str], settings: ColumnsConfig, source: str) -> Parts:
+    """Give each part the columns that the settings name, or else those with its usual names."""
+    parts = {
+        part: _named(names, [wanted] if isinstance(wanted, str) else wanted, part, source)
+        for part, wanted in asdict(settings).items()
+        if wanted is not None
+    }
+    _refuse_shared(names, parts, source)
+    keys = [plain(name) for name in names]
+
+    def free() -> list[int]:
+        taken = {index for indices in parts.values() for index in indices}
+        return [index for index in range(len(names)) if index not in taken]
+
+    for part, usual in _SINGLES.items():
+        found = [index for index in free() if keys[index] in usual]
+        if found and part not in parts:
+            parts[part] = [min(found, key=lambda index: usual.index(keys[index]))]
+    for part, stems in _FAMILIES.items():
+        if part not in parts:
+            parts[part] = _family(keys, free(), stems, alone=part == "actions")
+    for part, (usual_names, example) in _REQUIRED.items():
+        if not parts.get(part):
+            raise UserError(
+                f"{source} has no column for the {part} ({usual_names}). It has: "
+                f"{listing(names)}. Name yours with data.columns.{part}={example}."
+            )
+    if "next_observations" not in parts:
+        parts["next_observations"] = _successors(names, parts["observations"], free(), source)
+    _refuse_repeated(names, parts, source)
+    return {part: indices for part, indices in parts.items() if indices}
+
+
+def unused(names: Sequence[str], parts: Parts) -> list[str]:
+    """A note on the columns that play no part, if there are any."""
+    taken = {index for indices in parts.values() for index in indices}
+    left = [name for index, name in enumerate(names) if name and index not in taken]
+    return [f"Not used: {listing(left)}."] if left else []
+
+
+def listing(names: Sequence[str], most: int = 16) -> str:
+    shown = ", ".join(repr(name[:60]) for name in names[:most]) or "nothing"
+    return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"
+
+
+def _named(names: Sequence[str], wanted: Sequence[str], part: str, source: str) -> list[int]:
+    indices = []
+    for pattern in map(str, wanted):
+        shape = re.compile(".*".join(re.escape(piece) for piece in plain(pattern).split("*")))
+        found = (
+            [index for index, name in enumerate(names) if name == pattern]
+            or [index for index, name in enumerate(names) if shape.fullmatch(plain(name))]
+            or [index for index, name in enumerate(names) if name.startswith(f"{pattern}/")]
+        )
+        if not found:
+            hint = unknown_name("column", pattern, filter(None, names))
+            raise UserError(f"{source}: data.columns.{part} matches nothing. {hint}")
+        if part in _SINGLES and len(found) > 1:
+            raise UserError(
+                f"{source}: data.columns.{part} must name one column, but matches "
+                f"{listing([names[index] for index in found])}."
+            )
+        indices += found
+    return list(dict.fromkeys(indices))
+
+
+def _family(keys: list[str], free: list[int], stems: tuple[str, ...], alone: bool) -> list[int]:
+    member = re.compile(rf"({'|'.join(stems)})([_\d].*)?")
+    found = [index for index in free if member.fullmatch(keys[index])]
+    bare = [index for index in found if keys[index] in stems]
+    # Beside `action`, a column such as `action_probability` is not a second action.
+    if alone and bare:
+        return bare
+    return [index for index in found if "next" not in keys[index].split("_")]
+
+
+def _successors(
+    names: Sequence[str], observed: list[int], free: list[int], source: str
+) -> list[int]:
+    by_key = {}
+    for index in free:
+        words = plain(names[index]).split("_")
+        if "next" in words:
+            words.remove("next")
+            by_key["_".join(words)] = index
+    lacking = [names[index] for index in observed if plain(names[index]) not in by_key]
+    if not lacking:
+        return [by_key[plain(names[index])] for index in observed]
+    strays = [key for key in by_key if key.split("_")[0] in _FAMILIES["observations"]]
+    if len(lacking) < len(observed) or strays:
+        raise UserError(
+            f"{source} has next observations, but no column {f'next_{lacking[0]}'!r}. Add it, name "
+            "them all with data.columns.next_observations=[NAME,NAME], or take each from the "
+            "following row with data.columns.next_observations=[]."
+        )
+    return []
+
+
+def _refuse_shared(names: Sequence[str], parts: Parts, source: str) -> None:
+    owners: dict[int, str] = {}
+    for part, indices in parts.items():
+        for index in indices:
+            other = owners.setdefault(index, part)
+            # A constant of the episode is its own next value, and a reward may be measured too.
+            if other != part and (other, part) not in (
+                ("observations", "next_observations"),
+                ("observations", "reward"),
+            ):
+                raise UserError(
+                    f"{source}: column {names[index]!r} is named by both data.columns.{other} "
+                    f"and data.columns.{part}."
+                )
+
+
+def _refuse_repeated(names: Sequence[str], parts: Parts, source: str) -> None:
+    positions: dict[str, list[int]] = {}
+    for index, name in enumerate(names):
+        positions.setdefault(name, []).append(index)
+    for indices in parts.values():
+        for index in indices:
+            if len(positions[names[index]]) > 1:
+                raise UserError(f"{source} has two columns called {names[index]!r}. Rename one.")

@@ -1,0 +1,22 @@
+"""How large a log may be. Readers check a file's declared shapes before they allocate."""
+
+from pgo2_lightning.errors import UserError
+
+MAX_ROWS = 200_000_000
+MAX_COLUMNS = 200_000
+MAX_CELLS = 2**32  # 16 GiB of float32
+MAX_TEXT_BYTES = 64 * 2**30
+MAX_LINE_CHARACTERS = 2**24
+
+
+def check_size(source: str, rows: int, columns: int) -> None:
+    for count, limit, unit in (
+        (rows, MAX_ROWS, "rows"),
+        (columns, MAX_COLUMNS, "columns"),
+        (rows * columns, MAX_CELLS, "numbers"),
+    ):
+        if count > limit:
+            raise UserError(
+                f"{source} is too large: it holds {count:,} {unit}, and the limit is {limit:,}. "
+                "Use a part of it."
+            )

@@ -1,0 +1,128 @@
+"""From rows to transitions: none is invented across a boundary, and no complete one is lost."""
+
+import numpy as np
+
+from pgo2_lightning.data.boundaries import Boundaries, find_boundaries, group_episodes
+from pgo2_lightning.data.columns import FLAGS
+from pgo2_lightning.data.config import DataConfig
+from pgo2_lightning.data.rows import Rows, blocks, counted
+from pgo2_lightning.data.spaces import ActionSpace
+from pgo2_lightning.data.transitions import Transitions
+from pgo2_lightning.data.validation import check_width, describe_bad_row, find_bad_rows
+from pgo2_lightning.errors import UserError
+
+
+def pair_rows(rows: Rows, config: DataConfig, space: ActionSpace | None) -> Transitions:
+    if not len(rows):
+        raise UserError(f"{rows.source} is empty: it has no rows of data.")
+    if space is not None:
+        check_width(rows.source, rows.names["actions"], space)
+    group_episodes(rows, config.interleaved)
+    ends = find_boundaries(rows)
+    bad, unplaced = _screen(rows, ends, space, config.drop_bad_rows)
+    steps = ~ends.closing & ~bad
+    # The following row is this one's outcome only within an episode, and if it can be read.
+    followed = np.append((~ends.last[:-1] | ends.closing[1:]) & ~unplaced[1:], False)
+    observations, following = rows.values["observations"], rows.values.get("next_observations")
+
+    kept = np.flatnonzero(steps & (followed | ends.terminated) if following is None else steps)
+    if not len(kept):
+        raise UserError(
+            f"{rows.source} holds no complete transition: no usable row is terminal, has a next "
+            "observation, or is followed by another row of its episode."
+        )
+    terminated = ends.terminated[kept]
+    last = ends.last[kept] | np.append(np.diff(kept) > 1, True)
+    if following is None:
+        following = np.empty((len(kept), observations.shape[1]), dtype=np.float32)
+        for block in blocks(*following.shape):
+            following[block] = observations[kept[block] + followed[kept[block]]]
+        observations = _keep(observations, kept)
+        _note_pairing(rows, int(steps.sum()) - len(kept))
+    else:
+        observations, following = _keep(observations, kept), _keep(following, kept)
+        blank = np.isnan(following[:, 0])
+        following[blank] = observations[blank]
+        last |= _breaks(rows, observations, following, last)
+
+    actions = _keep(rows.values["actions"], kept)
+    return Transitions(
+        observations=observations,
+        actions=actions if rows.real_actions else _whole_if_possible(actions),
+        rewards=_keep(rows.values["reward"], kept)[:, 0],
+        next_observations=following,
+        terminated=terminated,
+        truncated=last & ~terminated,
+        observation_names=rows.names["observations"],
+        action_names=rows.names["actions"],
+        source=rows.source,
+        source_rows=_keep(rows.numbers, kept),
+        notes=tuple(rows.notes),
+    )
+
+
+def _screen(
+    rows: Rows, ends: Boundaries, space: ActionSpace | None, drop: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """The bad rows, and those of them that cannot even serve as the outcome of the row before."""
+    by_part = find_bad_rows(rows, ends.closing, space)
+    bad = np.logical_or.reduce(list(by_part.values()))
+    if bad.any():
+        count = counted(int(bad.sum()), "bad row")
+        first = int(np.flatnonzero(bad)[rows.numbers[bad].argmin()])
+        fault = describe_bad_row(rows, first, by_part, space)
+        if not drop:
+            raise UserError(
+                f"{rows.source}, {fault}. The log has {count}: correct the log, or leave bad rows "
+                "out with data.drop_bad_rows=true."
+            )
+        if bad.all():
+            raise UserError(f"{rows.source}: every row is bad. The first is {fault}.")
+        rows.notes.append(f"Dropped {count} of {len(rows):,}. The first is {fault}.")
+    placing = [by_part[part] for part in ("observations", "episode", *FLAGS) if part in by_part]
+    return bad, np.logical_or.reduce(placing)
+
+
+def _keep(values: np.ndarray, kept: np.ndarray) -> np.ndarray:
+    """`values[kept]` in place, which is safe because rows only ever move up."""
+    if len(kept) < len(values):
+        for block in blocks(len(kept), values[0].size):
+            values[block] = values[kept[block]]
+    return values[: len(kept)]
+
+
+def _breaks(
+    rows: Rows, observations: np.ndarray, following: np.ndarray, last: np.ndarray
+) -> np.ndarray:
+    """Unmarked rows whose next observation is not where the next row starts."""
+    breaks = np.zeros(len(last), dtype=bool)
+    for block in blocks(len(last) - 1, observations.shape[1]):
+        starts = observations[1:][block]
+        # The two copies of an observation may have been printed with different precision.
+        breaks[block] = ~np.isclose(following[block], starts, rtol=1e-5, atol=1e-6).all(axis=1)
+    breaks &= ~last
+    if breaks.any():
+        rows.notes.append(
+            f"{counted(int(breaks.sum()), 'episode end')} inferred where a row's next observation "
+            "is not the following row's observation."
+        )
+    return breaks
+
+
+def _note_pairing(rows: Rows, unpaired: int) -> None:
+    if rows.episodes is None and not any(part in rows.values for part in FLAGS):
+        rows.notes.append("No episode ids or flags: the rows were read as one unbroken run.")
+    note = "Next observations were taken from the following row."
+    if unpaired:
+        note += (
+            f" {counted(unpaired, 'row')} that nothing follows, and that did not terminate, "
+            "served only as the outcome of the row before."
+        )
+    rows.notes.append(note)
+
+
+def _whole_if_possible(actions: np.ndarray) -> np.ndarray:
+    # Above 2**24 every float32 is whole, whatever it was in the file.
+    if actions.shape[1] == 1 and (actions == np.round(actions)).all():
+        return actions[:, 0].astype(np.int64) if np.abs(actions).max() < 2**24 else actions
+    return actions

@@ -1,0 +1,161 @@
+"""Named arrays: a dict from Python, and the content of flat HDF5 and NPZ files."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from pgo2_lightning.data.columns import Parts, assign_parts, unused
+from pgo2_lightning.data.config import ColumnsConfig
+from pgo2_lightning.data.limits import check_size
+from pgo2_lightning.data.rows import Rows, blocks
+from pgo2_lightning.errors import UserError
+
+_VECTORS = ("observations", "next_observations", "actions")
+
+
+def leaves(tree: Any, name: str = "") -> dict[str, Any]:
+    """The arrays in nested dicts or HDF5 groups, in sorted key order, under names like `a/b`."""
+    if not isinstance(tree, Mapping):
+        return {name: tree}
+    found = {}
+    for key in sorted(tree, key=_key_order):
+        found |= leaves(tree[key], f"{name}/{key}" if name else str(key))
+    return found
+
+
+def _key_order(key: Any) -> tuple[int, str]:
+    # Minari keeps a tuple as a group with the keys _index_0, _index_1 and so on.
+    position = str(key).removeprefix("_index_")
+    is_tuple = position != str(key) and position.isdecimal()
+    return (int(position) if is_tuple else -1, str(key))
+
+
+def column_names(name: str, shape: tuple[int, ...]) -> list[str]:
+    width = math.prod(shape[1:])
+    return [name] if width == 1 else [f"{name}_{index}" for index in range(width)]
+
+
+def read_dict(content: Mapping[str, Any], columns: ColumnsConfig) -> Rows:
+    source = "The dict of arrays"
+    arrays = {}
+    for key, value in content.items():
+        if isinstance(value, list | tuple) and value and isinstance(value[0], Mapping):
+            steps = [leaves(step, str(key)) for step in value]
+            found = {name: [step.get(name) for step in steps] for name in steps[0]}
+        else:
+            found = leaves(value, str(key))
+        for name, leaf in found.items():
+            try:
+                arrays[name] = np.asarray(leaf)
+            except ValueError:
+                arrays[name] = np.fromiter(leaf, dtype=object)  # ragged: an error only if used
+    return read_arrays(arrays, source, columns)
+
+
+def read_arrays(arrays: Mapping[str, Any], source: str, columns: ColumnsConfig) -> Rows:
+    """An array here is anything with `shape`, `dtype` and slicing, so it can stay on disk."""
+    keys = [key for key, array in arrays.items() if getattr(array, "shape", None)]
+    parts = assign_parts(keys, columns, source)
+    used = {part: {keys[index]: arrays[keys[index]] for index in parts[part]} for part in parts}
+    length, steps = _check_shapes(used, source)
+
+    rows = Rows(source, {}, {}, np.arange(length), notes=_unused_arrays(keys, parts))
+    for part, group in used.items():
+        rows.names[part] = tuple(
+            name for key, array in group.items() for name in column_names(key, array.shape)
+        )
+        if part == "episode":
+            (ids,) = group.values()
+            codes = episode_codes(np.asarray(ids[:]).reshape(-1))
+            rows.episodes = np.append(codes, codes[-1:]) if length > steps else codes
+            continue
+        values = rows.values[part] = np.empty((length, len(rows.names[part])), dtype=np.float32)
+        values[steps:] = np.nan
+        offset = 0
+        for key, array in group.items():
+            width = math.prod(array.shape[1:])
+            copy_numbers(array, values[:, offset : offset + width], key, rows)
+            offset += width
+    rows.real_actions = any(
+        len(array.shape) > 1 and array.dtype.kind == "f" for array in used["actions"].values()
+    )
+    return rows
+
+
+def episode_codes(ids: np.ndarray) -> np.ndarray:
+    """Number the ids in order of appearance, with -1 for a missing one."""
+    if ids.dtype.kind not in "iub":
+        import pandas as pd
+
+        return pd.factorize(ids)[0].astype(np.int64)
+    _, firsts, codes = np.unique(ids, return_index=True, return_inverse=True)
+    return firsts[codes]
+
+
+def copy_numbers(array: Any, target: np.ndarray, key: str, rows: Rows) -> None:
+    if array.dtype.kind not in "biufOUS":
+        raise UserError(f"{rows.source}: {key!r} holds {array.dtype} values, not real numbers.")
+    for block in blocks(array.shape[0], target.shape[1]):
+        cells = np.asarray(array[block]).reshape(block.stop - block.start, -1)
+        with np.errstate(over="ignore"):
+            try:
+                target[block] = cells
+            except (ValueError, TypeError, OverflowError):
+                names = column_names(key, array.shape)
+                for (index, column), cell in np.ndenumerate(cells):
+                    place = (block.start + index, names[column])
+                    target[place[0], column] = _one_number(cell, place, rows)
+
+
+def _one_number(cell: Any, place: tuple[int, str], rows: Rows) -> float:
+    try:
+        return math.nan if cell is None else float(cell)
+    except (ValueError, TypeError, OverflowError):
+        if len(rows.unreadable) < 1_000:
+            rows.unreadable[place] = f"{str(cell)[:40]!r} is not a number"
+        return math.inf
+
+
+def _check_shapes(used: dict[str, dict[str, Any]], source: str) -> tuple[int, int]:
+    """The number of observations, and of steps: one fewer if the last observation stands alone."""
+    widths = {
+        part: sum(math.prod(array.shape[1:]) for array in group.values())
+        for part, group in used.items()
+    }
+    ((reward_key, rewards),) = used["reward"].items()
+    steps = rewards.shape[0]
+    length = next(iter(used["observations"].values())).shape[0]
+    if length != steps + 1 or "next_observations" in used or not steps:
+        length = steps
+    check_size(source, length, sum(widths.values()))
+    for part, group in used.items():
+        for key, array in group.items():
+            if array.shape[0] != (length if part == "observations" else steps):
+                raise UserError(
+                    f"{source}: {key!r} has {array.shape[0]:,} rows, but {reward_key!r} has "
+                    f"{steps:,}. Every array needs one row for each step."
+                )
+            width = math.prod(array.shape[1:])
+            if not width or (width > 1 and part not in _VECTORS):
+                need = "at least" if part in _VECTORS else "exactly"
+                raise UserError(
+                    f"{source}: {key!r} has shape {array.shape}, but needs {need} one value a row."
+                )
+    check_next_width(source, widths)
+    return length, steps
+
+
+def check_next_width(source: str, widths: Mapping[str, int]) -> None:
+    if widths.get("next_observations", widths["observations"]) != widths["observations"]:
+        raise UserError(
+            f"{source} has {widths['observations']} observation columns, but "
+            f"{widths['next_observations']} for the next observation. "
+            "Name one for each with data.columns.next_observations=[NAME,NAME]."
+        )
+
+
+def _unused_arrays(keys: list[str], parts: Parts) -> list[str]:
+    # D4RL files carry the simulator's state and the policy's weights, which nobody expects used.
+    return unused(["" if key.startswith(("infos/", "metadata/")) else key for key in keys], parts)

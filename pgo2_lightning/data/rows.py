@@ -1,0 +1,43 @@
+"""A log as its file has it: what every reader returns, before any row is checked or paired."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+BLOCK_CELLS = 2**21
+
+
+@dataclass
+class Rows:
+    """The arrays belong to this object, and are overwritten when it becomes `Transitions`."""
+
+    source: str
+    # Part to float32 (N, columns). An empty cell is NaN; an unreadable one is infinite.
+    values: dict[str, np.ndarray]
+    names: dict[str, tuple[str, ...]]  # part to column names
+    numbers: np.ndarray  # int64, (N,): what a message calls each row
+    episodes: np.ndarray | None = None  # int64, (N,): a code for each id; -1 where there is none
+    # (row number, column name) to what was found there. The name is "" for a row as a whole.
+    unreadable: dict[tuple[int, str], str] = field(default_factory=dict)
+    real_actions: bool = False  # the file says so, whether or not they are whole numbers
+    locate: Callable[[int], str] | None = None  # a row number's episode and step, in words
+    notes: list[str] = field(default_factory=list)
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    def flag(self, part: str) -> np.ndarray:
+        if part not in self.values:
+            return np.zeros(len(self), dtype=bool)
+        return self.values[part][:, 0] == 1
+
+
+def blocks(rows: int, columns: int) -> list[slice]:
+    """Slices that cover the rows, so that no temporary array is as large as the log."""
+    step = max(1, BLOCK_CELLS // max(1, columns))
+    return [slice(start, min(start + step, rows)) for start in range(0, rows, step)]
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
