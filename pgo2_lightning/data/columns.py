@@ -1,6 +1,7 @@
 """Which of a log's named columns or arrays plays which part."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict
 
@@ -65,8 +66,15 @@ def assign_parts(names: Sequence[str], settings: ColumnsConfig, source: str) -> 
             )
     if "next_observations" not in parts:
         parts["next_observations"] = _successors(names, parts["observations"], free(), source)
-    _refuse_repeated(names, parts, source)
+    used = {names[index] for indices in parts.values() for index in indices}
+    refuse_repeated_names([name for name in names if name in used], source)
     return {part: indices for part, indices in parts.items() if indices}
+
+
+def refuse_repeated_names(names: Sequence[str], source: str) -> None:
+    for name, count in Counter(names).most_common(1):
+        if count > 1:
+            raise UserError(f"{source} has {count} columns called {name!r}. Keep or rename one.")
 
 
 def unused(names: Sequence[str], parts: Parts) -> list[str]:
@@ -93,7 +101,7 @@ def _named(names: Sequence[str], wanted: Sequence[str], part: str, source: str) 
         if not found:
             hint = unknown_name("column", pattern, filter(None, names))
             raise UserError(f"{source}: data.columns.{part} matches nothing. {hint}")
-        if part in _SINGLES and len(found) > 1:
+        if part in _SINGLES and len({names[index] for index in found}) > 1:
             raise UserError(
                 f"{source}: data.columns.{part} must name one column, but matches "
                 f"{listing([names[index] for index in found])}."
@@ -148,13 +156,3 @@ def _refuse_shared(names: Sequence[str], parts: Parts, source: str) -> None:
                     f"{source}: column {names[index]!r} is named by both data.columns.{other} "
                     f"and data.columns.{part}."
                 )
-
-
-def _refuse_repeated(names: Sequence[str], parts: Parts, source: str) -> None:
-    positions: dict[str, list[int]] = {}
-    for index, name in enumerate(names):
-        positions.setdefault(name, []).append(index)
-    for indices in parts.values():
-        for index in indices:
-            if len(positions[names[index]]) > 1:
-                raise UserError(f"{source} has two columns called {names[index]!r}. Rename one.")

@@ -88,7 +88,9 @@ def _read(source: Any, config: DataConfig) -> Rows:
         return read_frame(source, config)
     path = Path(source).expanduser()
     if not path.exists():
-        path = _find_by_name(str(source))
+        from pgo2_lightning.data.catalogue import find_dataset
+
+        path = find_dataset(str(source))
     if path.is_dir():
         from pgo2_lightning.data.readers.minari import read_minari
 
@@ -103,9 +105,3 @@ def _read(source: Any, config: DataConfig) -> Rows:
         raise UserError(f"{path} is empty.")
     module = import_module(f"pgo2_lightning.data.readers.{reader}")
     return getattr(module, f"read_{reader}")(path, config)
-
-
-def _find_by_name(name: str) -> Path:
-    from pgo2_lightning.data.catalogue import find_dataset
-
-    return find_dataset(name)

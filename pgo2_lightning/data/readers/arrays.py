@@ -1,7 +1,8 @@
 """Named arrays: a dict from Python, and the content of flat HDF5 and NPZ files."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,15 @@ from pgo2_lightning.data.rows import Rows, blocks
 from pgo2_lightning.errors import UserError
 
 _VECTORS = ("observations", "next_observations", "actions")
+
+
+@dataclass
+class StoredArray:
+    """An array whose size can be checked before it is read."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    load: Callable[[], np.ndarray]
 
 
 def leaves(tree: Any, name: str = "") -> dict[str, Any]:
@@ -50,42 +60,64 @@ def read_dict(content: Mapping[str, Any], columns: ColumnsConfig) -> Rows:
             try:
                 arrays[name] = np.asarray(leaf)
             except ValueError:
-                arrays[name] = np.fromiter(leaf, dtype=object)  # ragged: an error only if used
+                arrays[name] = stack_cells(leaf, leaf[0])
     return read_arrays(arrays, source, columns)
 
 
-def read_arrays(arrays: Mapping[str, Any], source: str, columns: ColumnsConfig) -> Rows:
-    """An array here is anything with `shape`, `dtype` and slicing, so it can stay on disk."""
+def stack_cells(cells: Any, first: Any) -> np.ndarray:
+    """One row for each cell. A cell of another shape than `first` becomes a bad row."""
+    shape = np.array(first, dtype=object).shape
+    stacked = np.full((len(cells), *shape), None, dtype=object)
+    for index, cell in enumerate(cells):
+        if cell is not None:
+            fits = np.array(cell, dtype=object).shape == shape
+            stacked[index] = cell if fits else "a list of another length"
+    return stacked
+
+
+def read_arrays(
+    arrays: Mapping[str, Any], source: str, columns: ColumnsConfig, *, owned: bool = False
+) -> Rows:
+    """Copy NumPy arrays, HDF5 datasets or `StoredArray`s. Those `owned` need no copy."""
     keys = [key for key, array in arrays.items() if getattr(array, "shape", None)]
     parts = assign_parts(keys, columns, source)
     used = {part: {keys[index]: arrays[keys[index]] for index in parts[part]} for part in parts}
     length, steps = _check_shapes(used, source)
+    uses = [keys[index] for indices in parts.values() for index in indices]
+    owned = owned and len(set(uses)) == len(uses) and length == steps
 
     rows = Rows(source, {}, {}, np.arange(length), notes=_unused_arrays(keys, parts))
     for part, group in used.items():
         rows.names[part] = tuple(
             name for key, array in group.items() for name in column_names(key, array.shape)
         )
+        shape = (length, len(rows.names[part]))
+        first = next(iter(group.values()))
         if part == "episode":
-            (ids,) = group.values()
-            codes = episode_codes(np.asarray(ids[:]).reshape(-1))
+            codes = _episode_codes(np.asarray(_opened(first)[:]).reshape(-1))
             rows.episodes = np.append(codes, codes[-1:]) if length > steps else codes
-            continue
-        values = rows.values[part] = np.empty((length, len(rows.names[part])), dtype=np.float32)
-        values[steps:] = np.nan
-        offset = 0
-        for key, array in group.items():
-            width = math.prod(array.shape[1:])
-            copy_numbers(array, values[:, offset : offset + width], key, rows)
-            offset += width
+        elif owned and len(group) == 1 and first.dtype == np.float32:
+            rows.values[part] = first.reshape(shape)
+        else:
+            rows.values[part] = np.empty(shape, dtype=np.float32)
+            rows.values[part][steps:] = np.nan
+            offset = 0
+            for key, array in group.items():
+                width = math.prod(array.shape[1:])
+                _copy(_opened(array), rows.values[part][:, offset : offset + width], key, rows)
+                offset += width
     rows.real_actions = any(
-        len(array.shape) > 1 and array.dtype.kind == "f" for array in used["actions"].values()
+        len(array.shape) > 1 and array.dtype.kind in "fO" for array in used["actions"].values()
     )
     return rows
 
 
-def episode_codes(ids: np.ndarray) -> np.ndarray:
-    """Number the ids in order of appearance, with -1 for a missing one."""
+def _opened(array: Any) -> Any:
+    return array.load() if isinstance(array, StoredArray) else array
+
+
+def _episode_codes(ids: np.ndarray) -> np.ndarray:
+    """Codes that rise in order of first appearance, with -1 for a missing id."""
     if ids.dtype.kind not in "iub":
         import pandas as pd
 
@@ -94,28 +126,30 @@ def episode_codes(ids: np.ndarray) -> np.ndarray:
     return firsts[codes]
 
 
-def copy_numbers(array: Any, target: np.ndarray, key: str, rows: Rows) -> None:
+def _copy(array: Any, target: np.ndarray, key: str, rows: Rows) -> None:
     if array.dtype.kind not in "biufOUS":
         raise UserError(f"{rows.source}: {key!r} holds {array.dtype} values, not real numbers.")
+    names, reported = column_names(key, array.shape), False
     for block in blocks(array.shape[0], target.shape[1]):
         cells = np.asarray(array[block]).reshape(block.stop - block.start, -1)
         with np.errstate(over="ignore"):
             try:
                 target[block] = cells
             except (ValueError, TypeError, OverflowError):
-                names = column_names(key, array.shape)
                 for (index, column), cell in np.ndenumerate(cells):
-                    place = (block.start + index, names[column])
-                    target[place[0], column] = _one_number(cell, place, rows)
+                    number = _number(cell)
+                    target[block.start + index, column] = math.inf if number is None else number
+                    if number is None and not reported:
+                        fault = f"{str(cell)[:40]!r} is not a number"
+                        rows.unreadable[block.start + index, names[column]] = fault
+                        reported = True
 
 
-def _one_number(cell: Any, place: tuple[int, str], rows: Rows) -> float:
+def _number(cell: Any) -> float | None:
     try:
         return math.nan if cell is None else float(cell)
     except (ValueError, TypeError, OverflowError):
-        if len(rows.unreadable) < 1_000:
-            rows.unreadable[place] = f"{str(cell)[:40]!r} is not a number"
-        return math.inf
+        return None
 
 
 def _check_shapes(used: dict[str, dict[str, Any]], source: str) -> tuple[int, int]:

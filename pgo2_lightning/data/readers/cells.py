@@ -1,0 +1,81 @@
+"""Numbers as people and spreadsheets write them."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pgo2_lightning.errors import UserError
+
+# Spreadsheets write a flag in the language of their menus.
+_TRUE = ("true", "yes", "y", "t", "wahr", "vrai", "verdadero", "vero", "waar")
+_FALSE = ("false", "no", "n", "f", "falsch", "faux", "falso", "onwaar")
+MISSING = ("", "nan", "-nan", "na", "n/a", "#n/a", "null", "none")
+_WORDS = {
+    **dict.fromkeys(_TRUE, 1.0),
+    **dict.fromkeys(_FALSE, 0.0),
+    **dict.fromkeys(MISSING, np.nan),
+    **dict.fromkeys(("inf", "+inf", "-inf", "infinity", "-infinity"), np.inf),
+}
+_GROUPING = {".": "[, '’\u00a0\u202f]", ",": "[. '’\u00a0\u202f]"}
+_NUMBER = {
+    mark: rf"^[+-]?(([1-9]\d{{0,2}}({group}\d{{3}})+|\d+)([{mark}]\d*)?|[{mark}]\d+)(e[+-]?\d+)?$"
+    for mark, group in _GROUPING.items()
+}
+
+
+def parse_numbers(cells: pa.Array, mark: str) -> tuple[np.ndarray, np.ndarray]:
+    """The values, and the positions of the cells that are not numbers, which become infinite."""
+    try:
+        if mark == "." or not pc.any(pc.match_substring(cells, ".")).as_py():
+            pointed = cells if mark == "." else pc.replace_substring(cells, ",", ".")
+            return _floats(pointed), np.empty(0, dtype=np.int64)
+    except pa.ArrowInvalid:
+        pass
+    cells = _tidied(cells)
+    numeric = _matches(cells, _NUMBER[mark])
+    digits = pc.replace_substring_regex(cells.filter(numeric), _GROUPING[mark], "")
+    words = pc.index_in(cells, pa.array(list(_WORDS))).fill_null(len(_WORDS)).to_numpy()
+    values = np.array([*_WORDS.values(), np.inf])[words]
+    values[numeric] = _floats(pc.replace_substring(digits, ",", "."))
+    return values, np.flatnonzero(~numeric & (words == len(_WORDS)))
+
+
+def find_decimal_mark(
+    columns: Sequence[tuple[str, pa.Array]], numbers: np.ndarray, separator: str, source: str
+) -> str | None:
+    """The mark that most cells need, or None if they read the same with either."""
+    points = commas = 0
+    doubt = None
+    for name, column in columns:
+        cells = _tidied(column)
+        pointed, commaed = _matches(cells, _NUMBER["."]), _matches(cells, _NUMBER[","])
+        points += int((pointed & ~commaed).sum())
+        commas += int((commaed & ~pointed).sum())
+        # Only where the comma is the decimal mark do tables have semicolons, and 1.234 for 1234.
+        either = pointed & commaed & _matches(cells, "[.,]" if separator == ";" else ",")
+        if doubt is None and either.any():
+            doubt = (numbers[either.argmax()], name, column[int(either.argmax())].as_py())
+    if points or commas:
+        return "." if points >= commas else ","
+    if doubt is not None:
+        raise UserError(
+            "{}, row {}, column {!r}: {!r} could be a decimal or a number in the thousands. Say "
+            "which mark is the decimal one with data.decimal=point or data.decimal=comma.".format(
+                source, *doubt
+            )
+        )
+    return None
+
+
+def _tidied(cells: pa.Array) -> pa.Array:
+    return pc.replace_substring(pc.utf8_lower(pc.utf8_trim_whitespace(cells)), "−", "-")
+
+
+def _matches(cells: pa.Array, pattern: str) -> np.ndarray:
+    return pc.match_substring_regex(cells, pattern).to_numpy(zero_copy_only=False)
+
+
+def _floats(cells: pa.Array) -> np.ndarray:
+    return pc.cast(cells, pa.float64()).to_numpy(zero_copy_only=False)

@@ -1,0 +1,88 @@
+"""Minari datasets, in HDF5, Arrow or Parquet.
+
+They are read without the minari package, which may build the environment that a dataset's
+metadata names, and so run code of the file's choosing.
+"""
+
+import io
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+from pgo2_lightning.data.config import ColumnsConfig, DataConfig
+from pgo2_lightning.data.readers.arrays import leaves
+from pgo2_lightning.data.readers.episodic import join_episodes
+from pgo2_lightning.data.readers.hdf5 import open_hdf5
+from pgo2_lightning.data.rows import Rows
+from pgo2_lightning.errors import UserError
+
+_KEYS = ("observations", "actions", "rewards", "terminations", "truncations")
+_JPEG_START = b"\xff\xd8\xff\xe0\x00\x10JFIF"
+
+
+def read_minari(path: Path, config: DataConfig) -> Rows:
+    folder = path / "data" if (path / "data").is_dir() else path
+    if (folder / "main_data.hdf5").is_file():
+        with open_hdf5(folder / "main_data.hdf5") as file:
+            return read_episode_groups(file, str(path), config.columns)
+    if (folder / "metadata.json").is_file():
+        return _read_episode_folders(folder, str(path), config.columns)
+    raise UserError(
+        f"{path} is a folder, but not a Minari dataset: it has no data/metadata.json. "
+        "Name the log file itself."
+    )
+
+
+def read_episode_groups(file: h5py.File, source: str, columns: ColumnsConfig) -> Rows:
+    count = sum(name.startswith("episode_") for name in file)
+    lengths = [len(file[f"episode_{index}/rewards"]) for index in range(count)]
+
+    def episode(index: int) -> dict[str, Any]:
+        group = file[f"episode_{index}"]
+        return _decoded(leaves({key: group[key] for key in _KEYS}))
+
+    return join_episodes(lengths, episode, source, columns, final_observations=True)
+
+
+def _read_episode_folders(folder: Path, source: str, columns: ColumnsConfig) -> Rows:
+    import pyarrow as pa
+    import pyarrow.dataset
+
+    from pgo2_lightning.data.readers.parquet import arrow_arrays
+
+    def stored(index: int) -> Any:
+        files = sorted((folder / str(index)).glob("part-*"))
+        if not files:
+            raise UserError(f"{source}: the files of episode {index} are missing.")
+        return pyarrow.dataset.dataset(files, format=files[0].suffix.lstrip("."))
+
+    def episode(index: int) -> dict[str, Any]:
+        table, arrays = stored(index).to_table(columns=list(_KEYS)), {}
+        for key in _KEYS:
+            # Every column is padded to the length of the observations.
+            column = table[key] if key == "observations" else table[key][:-1]
+            arrays |= arrow_arrays(key, column, source)
+        return _decoded(arrays)
+
+    try:
+        count = sum(child.name.isdecimal() for child in folder.iterdir())
+        lengths = [stored(index).count_rows() - 1 for index in range(count)]
+        return join_episodes(lengths, episode, source, columns, final_observations=True)
+    except pa.ArrowException as error:
+        raise UserError(f"{source} is cut short or damaged: {error}") from error
+
+
+def _decoded(arrays: dict[str, Any]) -> dict[str, Any]:
+    """Minari stores each image as a JPEG file unless it is told not to."""
+    for key, array in arrays.items():
+        if not array.shape or array.dtype not in (np.uint8, object) or len(array.shape) > 2:
+            continue
+        first = array[0]
+        if isinstance(first, bytes | np.ndarray) and bytes(first[:10]) == _JPEG_START:
+            from PIL import Image
+
+            frames = [np.asarray(Image.open(io.BytesIO(bytes(frame)))) for frame in array[()]]
+            arrays[key] = np.stack(frames)
+    return arrays
