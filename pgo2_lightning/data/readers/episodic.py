@@ -22,7 +22,7 @@ def join_episodes(
     *,
     final_observations: bool,
 ) -> Rows:
-    """`episode(i)` names the arrays of an episode of `lengths[i]` steps, which may still be on disk.
+    """`episode(i)` names the arrays of an episode of `lengths[i]` steps, perhaps still on disk.
 
     With `final_observations`, the arrays called `observations...` are one row longer.
     """

@@ -125,8 +125,10 @@ def _split_regular(text: str, lines: int, header: Header, row: int) -> Block | N
     try:
         table = pyarrow.csv.read_csv(
             pa.py_buffer(content),
-            pyarrow.csv.ReadOptions(False, len(content) + 1, column_names=names),
-            pyarrow.csv.ParseOptions(header.separator, ignore_empty_lines=False),
+            pyarrow.csv.ReadOptions(
+                use_threads=False, block_size=len(content) + 1, column_names=names
+            ),
+            pyarrow.csv.ParseOptions(delimiter=header.separator, ignore_empty_lines=False),
             pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
         )
     except pa.ArrowInvalid:
