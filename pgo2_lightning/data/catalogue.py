@@ -52,6 +52,10 @@ def d4rl_files() -> dict[str, str]:
     return {name: f"{place}.hdf5" for name, place in files.items()}
 
 
+def minari_root() -> Path:
+    return Path(os.environ.get("MINARI_DATASETS_PATH") or "~/.minari/datasets").expanduser()
+
+
 def find_dataset(name: str) -> Path:
     """The file or folder of a name that is not itself a path."""
     files = d4rl_files()
@@ -64,7 +68,7 @@ def find_dataset(name: str) -> Path:
         return path
     if not re.fullmatch(r"[\w-][\w/-]*-v\d+", name):
         raise UserError(f"{name} does not exist.")
-    root = Path(os.environ.get("MINARI_DATASETS_PATH") or "~/.minari/datasets").expanduser()
+    root = minari_root()
     if (root / name).is_dir():
         return root / name
     hint = "".join(f" Did you mean '{near}'?" for near in get_close_matches(name, files, n=1))

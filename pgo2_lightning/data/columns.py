@@ -68,7 +68,7 @@ def assign_parts(names: Sequence[str], settings: ColumnsConfig, source: str) -> 
         parts["next_observations"] = _successors(names, parts["observations"], free(), source)
     used = {names[index] for indices in parts.values() for index in indices}
     refuse_repeated_names([name for name in names if name in used], source)
-    return {part: indices for part, indices in parts.items() if indices}
+    return {part: parts[part] for part in (*asdict(settings), "ended") if parts.get(part)}
 
 
 def refuse_repeated_names(names: Sequence[str], source: str) -> None:

@@ -71,13 +71,16 @@ def _screen(
         count = counted(int(bad.sum()), "bad row")
         first = int(np.flatnonzero(bad)[rows.numbers[bad].argmin()])
         fault = describe_bad_row(rows, first, by_part, space)
+        if len(rows) > 1 and (bad | ends.closing).all():
+            raise UserError(
+                f"{rows.source}, {fault}. Every row is bad: check the bounds, and whether "
+                "data.columns.observations, actions and reward name the columns that you mean."
+            )
         if not drop:
             raise UserError(
                 f"{rows.source}, {fault}. The log has {count}: correct the log, or leave bad rows "
                 "out with data.drop_bad_rows=true."
             )
-        if bad.all():
-            raise UserError(f"{rows.source}: every row is bad. The first is {fault}.")
         rows.notes.append(f"Dropped {count} of {len(rows):,}. The first is {fault}.")
     placing = [by_part[part] for part in ("observations", "episode", *FLAGS) if part in by_part]
     return bad, np.logical_or.reduce(placing)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -29,7 +30,7 @@ def leaves(tree: Any, name: str = "") -> dict[str, Any]:
     """The arrays in nested dicts or HDF5 groups, in sorted key order, under names like `a/b`."""
     if not isinstance(tree, Mapping):
         return {name: tree}
-    found = {}
+    found: dict[str, Any] = {}
     for key in sorted(tree, key=_key_order):
         found |= leaves(tree[key], f"{name}/{key}" if name else str(key))
     return found
@@ -66,6 +67,8 @@ def read_dict(content: Mapping[str, Any], columns: ColumnsConfig) -> Rows:
 
 def stack_cells(cells: Any, first: Any) -> np.ndarray:
     """One row for each cell. A cell of another shape than `first` becomes a bad row."""
+    with suppress(ValueError):
+        return np.array(list(cells))
     shape = np.array(first, dtype=object).shape
     stacked = np.full((len(cells), *shape), None, dtype=object)
     for index, cell in enumerate(cells):

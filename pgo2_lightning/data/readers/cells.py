@@ -70,7 +70,8 @@ def find_decimal_mark(
 
 
 def _tidied(cells: pa.Array) -> pa.Array:
-    return pc.replace_substring(pc.utf8_lower(pc.utf8_trim_whitespace(cells)), "−", "-")
+    cells = pc.replace_substring(pc.utf8_lower(pc.utf8_trim_whitespace(cells)), "−", "-")
+    return pc.replace_substring_regex(cells, r"^\((\d.*)\)$", r"-\1")  # the accounting format
 
 
 def _matches(cells: pa.Array, pattern: str) -> np.ndarray:

@@ -37,7 +37,7 @@ def _unpacked(name: str, cells: np.ndarray) -> dict[str, np.ndarray]:
     first = next((cell for cell in cells if cell is not None), None)
     if isinstance(first, Mapping):
         steps = [leaves(cell, name) for cell in cells]
-        arrays = {}
+        arrays: dict[str, np.ndarray] = {}
         for key in leaves(first, name):
             arrays |= _unpacked(key, np.fromiter((step.get(key) for step in steps), dtype=object))
         return arrays

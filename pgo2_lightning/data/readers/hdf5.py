@@ -1,7 +1,5 @@
 """HDF5 files. D4RL's and d3rlpy 1.x's are flat arrays; the other layouts have their own readers."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 import h5py
@@ -9,12 +7,12 @@ import h5py
 from pgo2_lightning.data.config import DataConfig
 from pgo2_lightning.data.readers.arrays import leaves, read_arrays
 from pgo2_lightning.data.readers.d3rlpy import read_d3rlpy_episodes
+from pgo2_lightning.data.readers.damage import refusing_damage
 from pgo2_lightning.data.rows import Rows
-from pgo2_lightning.errors import UserError
 
 
 def read_hdf5(path: Path, config: DataConfig) -> Rows:
-    with open_hdf5(path) as file:
+    with refusing_damage(path, "an HDF5 log"), h5py.File(path, "r") as file:
         if "num_episodes" in file and "columns" in file:
             return read_d3rlpy_episodes(file, str(path), config.columns)
         if "episode_0" in file:
@@ -28,14 +26,3 @@ def read_hdf5(path: Path, config: DataConfig) -> Rows:
                 "is on the row of the action that earned it, and not on the next."
             )
         return rows
-
-
-@contextmanager
-def open_hdf5(path: Path) -> Iterator[h5py.File]:
-    try:
-        with h5py.File(path, "r") as file:
-            yield file
-    except PermissionError:
-        raise
-    except (OSError, KeyError, RuntimeError) as error:
-        raise UserError(f"{path} is cut short, damaged or not an HDF5 log: {error}") from error

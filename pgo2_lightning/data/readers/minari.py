@@ -13,8 +13,8 @@ import numpy as np
 
 from pgo2_lightning.data.config import ColumnsConfig, DataConfig
 from pgo2_lightning.data.readers.arrays import leaves
+from pgo2_lightning.data.readers.damage import refusing_damage
 from pgo2_lightning.data.readers.episodic import join_episodes
-from pgo2_lightning.data.readers.hdf5 import open_hdf5
 from pgo2_lightning.data.rows import Rows
 from pgo2_lightning.errors import UserError
 
@@ -24,11 +24,12 @@ _JPEG_START = b"\xff\xd8\xff\xe0\x00\x10JFIF"
 
 def read_minari(path: Path, config: DataConfig) -> Rows:
     folder = path / "data" if (path / "data").is_dir() else path
-    if (folder / "main_data.hdf5").is_file():
-        with open_hdf5(folder / "main_data.hdf5") as file:
-            return read_episode_groups(file, str(path), config.columns)
-    if (folder / "metadata.json").is_file():
-        return _read_episode_folders(folder, str(path), config.columns)
+    with refusing_damage(path, "a Minari dataset"):
+        if (folder / "main_data.hdf5").is_file():
+            with h5py.File(folder / "main_data.hdf5", "r") as file:
+                return read_episode_groups(file, str(path), config.columns)
+        if (folder / "metadata.json").is_file():
+            return _read_episode_folders(folder, str(path), config.columns)
     raise UserError(
         f"{path} is a folder, but not a Minari dataset: it has no data/metadata.json. "
         "Name the log file itself."
@@ -47,7 +48,6 @@ def read_episode_groups(file: h5py.File, source: str, columns: ColumnsConfig) ->
 
 
 def _read_episode_folders(folder: Path, source: str, columns: ColumnsConfig) -> Rows:
-    import pyarrow as pa
     import pyarrow.dataset
 
     from pgo2_lightning.data.readers.parquet import arrow_arrays
@@ -59,19 +59,17 @@ def _read_episode_folders(folder: Path, source: str, columns: ColumnsConfig) -> 
         return pyarrow.dataset.dataset(files, format=files[0].suffix.lstrip("."))
 
     def episode(index: int) -> dict[str, Any]:
-        table, arrays = stored(index).to_table(columns=list(_KEYS)), {}
+        table = stored(index).to_table(columns=list(_KEYS))
+        arrays: dict[str, np.ndarray] = {}
         for key in _KEYS:
             # Every column is padded to the length of the observations.
             column = table[key] if key == "observations" else table[key][:-1]
             arrays |= arrow_arrays(key, column, source)
         return _decoded(arrays)
 
-    try:
-        count = sum(child.name.isdecimal() for child in folder.iterdir())
-        lengths = [stored(index).count_rows() - 1 for index in range(count)]
-        return join_episodes(lengths, episode, source, columns, final_observations=True)
-    except pa.ArrowException as error:
-        raise UserError(f"{source} is cut short or damaged: {error}") from error
+    count = sum(child.name.isdecimal() for child in folder.iterdir())
+    lengths = [stored(index).count_rows() - 1 for index in range(count)]
+    return join_episodes(lengths, episode, source, columns, final_observations=True)
 
 
 def _decoded(arrays: dict[str, Any]) -> dict[str, Any]:

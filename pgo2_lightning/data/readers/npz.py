@@ -1,7 +1,6 @@
 """NumPy archives."""
 
 import zipfile
-import zlib
 from functools import partial
 from pathlib import Path
 
@@ -10,20 +9,16 @@ from numpy.lib import format as npy
 
 from pgo2_lightning.data.config import DataConfig
 from pgo2_lightning.data.readers.arrays import StoredArray, read_arrays
+from pgo2_lightning.data.readers.damage import refusing_damage
 from pgo2_lightning.data.rows import Rows
 from pgo2_lightning.errors import UserError
 
 
 def read_npz(path: Path, config: DataConfig) -> Rows:
-    try:
-        with zipfile.ZipFile(path) as archive:
-            members = [name for name in archive.namelist() if name.endswith(".npy")]
-            arrays = {name.removesuffix(".npy"): _stored(archive, name) for name in members}
-            return read_arrays(arrays, str(path), config.columns)
-    except UserError:
-        raise
-    except (zipfile.BadZipFile, zlib.error, ValueError, EOFError) as error:
-        raise UserError(f"{path} is cut short, damaged or not an NPZ file: {error}") from error
+    with refusing_damage(path, "an NPZ file"), zipfile.ZipFile(path) as archive:
+        members = [name for name in archive.namelist() if name.endswith(".npy")]
+        arrays = {name.removesuffix(".npy"): _stored(archive, name) for name in members}
+        return read_arrays(arrays, str(path), config.columns)
 
 
 def _stored(archive: zipfile.ZipFile, name: str) -> StoredArray:

@@ -1,6 +1,7 @@
 """Parquet tables, whose cells may be numbers, lists or structs."""
 
 from functools import partial
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,7 @@ from pgo2_lightning.data.columns import refuse_repeated_names
 from pgo2_lightning.data.config import DataConfig
 from pgo2_lightning.data.limits import check_size
 from pgo2_lightning.data.readers.arrays import StoredArray, read_arrays
+from pgo2_lightning.data.readers.damage import refusing_damage
 from pgo2_lightning.data.rows import Rows
 from pgo2_lightning.errors import UserError
 
@@ -19,36 +21,39 @@ _LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
 
 
 def read_parquet(path: Path, config: DataConfig) -> Rows:
-    source = str(path)
-    try:
-        with pq.ParquetFile(path) as file:
-            length = file.metadata.num_rows
-            check_size(source, length, 1)
-            if not length:
-                raise UserError(f"{source} is empty: it has no rows of data.")
-            refuse_repeated_names(file.schema_arrow.names, source)
-            # A list's length is not in the schema, so the first row gives each column's shape.
-            head = next(file.iter_batches(batch_size=1))
-            arrays = {
-                key: StoredArray(
-                    (length, *first.shape[1:]),
-                    first.dtype,
-                    partial(_load, file, name, key, first.shape[1:], source),
-                )
-                for name in head.schema.names
-                for key, first in arrow_arrays(name, head[name], source).items()
-            }
-            return read_arrays(arrays, source, config.columns)
-    except PermissionError:
-        raise
-    except (pa.ArrowException, OSError) as error:
-        raise UserError(f"{path} is cut short, damaged or not a Parquet file: {error}") from error
+    # Unbuffered, a look at the first row would load a whole row group.
+    with (
+        refusing_damage(path, "a Parquet file"),
+        pq.ParquetFile(path, buffer_size=2**16, pre_buffer=False) as file,
+    ):
+        rows = read_arrays(_stored_columns(file, str(path)), str(path), config.columns)
+    pa.default_memory_pool().release_unused()
+    return rows
+
+
+def _stored_columns(file: pq.ParquetFile, source: str) -> dict[str, StoredArray]:
+    length = file.metadata.num_rows
+    check_size(source, length, 1)
+    if not length:
+        raise UserError(f"{source} is empty: it has no rows of data.")
+    refuse_repeated_names(file.schema_arrow.names, source)
+    # A list's length is not in the schema, so the first row gives each column's shape.
+    (head,) = islice(file.iter_batches(batch_size=1, use_threads=False), 1)
+    return {
+        key: StoredArray(
+            (length, *first.shape[1:]),
+            first.dtype,
+            partial(_load, file, name, key, first.shape[1:], source),
+        )
+        for name in head.schema.names
+        for key, first in arrow_arrays(name, head[name], source).items()
+    }
 
 
 def _load(
     file: pq.ParquetFile, name: str, key: str, shape: tuple[int, ...], source: str
 ) -> np.ndarray:
-    values = arrow_arrays(name, file.read(columns=[name])[name], source)[key]
+    values = arrow_arrays(name, file.read([name], use_threads=False)[name], source)[key]
     if values.shape[1:] != shape:
         raise UserError(f"{source}, row 0, column {key!r}: the list is missing.")
     return values
@@ -60,7 +65,7 @@ def arrow_arrays(name: str, column: pa.Array, source: str) -> dict[str, np.ndarr
         keys = [field.name for field in column.type]
         if not all(key.isdecimal() for key in keys):  # else a tuple, already in its order
             keys.sort()
-        arrays = {}
+        arrays: dict[str, np.ndarray] = {}
         for key in keys:
             arrays |= arrow_arrays(f"{name}/{key}", pc.struct_field(column, [key]), source)
         return arrays

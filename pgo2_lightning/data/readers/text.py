@@ -19,6 +19,7 @@ from pgo2_lightning.data.rows import Rows
 from pgo2_lightning.errors import UserError
 
 _MARKS = {None: None, "point": ".", ".": ".", "comma": ",", ",": ","}
+_TOTALS = ("total", "totals", "grand total", "sum", "average")
 
 
 def read_text(path: Path, config: DataConfig) -> Rows:
@@ -77,16 +78,29 @@ def _read_table(file: TextIO, config: DataConfig, source: str) -> Rows:
     if not length:
         return rows
 
+    pa.default_memory_pool().release_unused()
     rows.numbers = np.concatenate(pieces.pop("numbers"))
     rows.values = {part: np.concatenate(pieces.pop(part)) for part in numeric}
     if "episode" in pieces:
         rows.episodes = np.concatenate(pieces["episode"])
+    if _ends_in_totals(block):
+        rows.unreadable[int(rows.numbers[-1]), ""] = "it is a row of totals, not a step"
+        rows.values["observations"][-1] = np.inf
     if header.row > 1:
         rows.notes.append(f"The header is row {header.row}; what is above it was skipped.")
     if mark == "," and config.decimal is None:
         rows.notes.append("The decimal mark was taken to be the comma.")
     rows.notes += unused(header.names, header.parts)
     return rows
+
+
+def _ends_in_totals(block: Block) -> bool:
+    """Its label is often in a column that is not used, and its sums would pass for a step."""
+    for column in block.columns:
+        labels = [cell.strip(" :").lower() in _TOTALS for cell in column[-2:].to_pylist()]
+        if labels == [False, True]:
+            return True
+    return False
 
 
 def _values(
