@@ -92,6 +92,11 @@ def test_a_fault_is_named_by_file_row_and_column(old, new, message, table, any_b
         load_transitions(table(CLEAN.replace(old, new)))
 
 
+def test_a_flags_word_among_measurements_is_not_a_number(table):
+    with pytest.raises(UserError, match="row 4, column 'reward': 'no' is not a number"):
+        load_transitions(table(CLEAN.replace("0.125", "no")))
+
+
 def test_rows_are_numbered_as_a_spreadsheet_shows_them(table, any_blocks):
     text = 'A title\n\nobs,action,reward,remark\n1,1,1,"two\nlines"\n\n2,1,oops,\n'
     with pytest.raises(UserError, match="row 6, column 'reward'"):

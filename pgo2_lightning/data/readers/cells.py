@@ -1,6 +1,7 @@
 """Numbers as people and spreadsheets write them."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 import numpy as np
 import pyarrow as pa
@@ -12,9 +13,8 @@ from pgo2_lightning.errors import UserError
 _TRUE = ("true", "yes", "y", "t", "wahr", "vrai", "verdadero", "vero", "waar")
 _FALSE = ("false", "no", "n", "f", "falsch", "faux", "falso", "onwaar")
 MISSING = ("", "nan", "-nan", "na", "n/a", "#n/a", "null", "none")
-_WORDS = {
-    **dict.fromkeys(_TRUE, 1.0),
-    **dict.fromkeys(_FALSE, 0.0),
+_FLAGS = dict.fromkeys(_TRUE, 1.0) | dict.fromkeys(_FALSE, 0.0)
+_NON_FINITE = {
     **dict.fromkeys(MISSING, np.nan),
     **dict.fromkeys(("inf", "+inf", "-inf", "infinity", "-infinity"), np.inf),
 }
@@ -27,19 +27,27 @@ _NUMBER = {
 
 def parse_numbers(cells: pa.Array, mark: str) -> tuple[np.ndarray, np.ndarray]:
     """The values, and the positions of the cells that are not numbers, which become infinite."""
-    try:
-        if mark == "." or not pc.any(pc.match_substring(cells, ".")).as_py():
-            pointed = cells if mark == "." else pc.replace_substring(cells, ",", ".")
+    if mark == "." or not pc.any(pc.match_substring(cells, ".")).as_py():
+        pointed = cells if mark == "." else pc.replace_substring(cells, ",", ".")
+        with suppress(pa.ArrowInvalid):
+            _floats(pointed[:16])  # a cast is slow to fail on a whole column of words
             return _floats(pointed), np.empty(0, dtype=np.int64)
-    except pa.ArrowInvalid:
-        pass
-    cells = _tidied(cells)
+    encoded = cells.dictionary_encode()
+    values, readable = _parse_any(_tidied(encoded.dictionary), mark)
+    indices = encoded.indices.to_numpy()
+    return values[indices], np.flatnonzero(~readable[indices])
+
+
+def _parse_any(cells: pa.Array, mark: str) -> tuple[np.ndarray, np.ndarray]:
     numeric = _matches(cells, _NUMBER[mark])
     digits = pc.replace_substring_regex(cells.filter(numeric), _GROUPING[mark], "")
-    words = pc.index_in(cells, pa.array(list(_WORDS))).fill_null(len(_WORDS)).to_numpy()
-    values = np.array([*_WORDS.values(), np.inf])[words]
-    values[numeric] = _floats(pc.replace_substring(digits, ",", "."))
-    return values, np.flatnonzero(~numeric & (words == len(_WORDS)))
+    numbers = _floats(pc.replace_substring(digits, ",", "."))
+    # Among measurements, "no" is a remark and not a zero.
+    words = _NON_FINITE | _FLAGS if np.isin(numbers, (0, 1)).all() else _NON_FINITE
+    found = pc.index_in(cells, pa.array(list(words))).fill_null(len(words)).to_numpy()
+    values = np.array([*words.values(), np.inf])[found]
+    values[numeric] = numbers
+    return values, numeric | (found < len(words))
 
 
 def find_decimal_mark(
@@ -49,14 +57,16 @@ def find_decimal_mark(
     points = commas = 0
     doubt = None
     for name, column in columns:
-        cells = _tidied(column)
+        marked = np.flatnonzero(_matches(column, "[.,]"))
+        cells = _tidied(column.take(marked))
         pointed, commaed = _matches(cells, _NUMBER["."]), _matches(cells, _NUMBER[","])
         points += int((pointed & ~commaed).sum())
         commas += int((commaed & ~pointed).sum())
         # Only where the comma is the decimal mark do tables have semicolons, and 1.234 for 1234.
         either = pointed & commaed & _matches(cells, "[.,]" if separator == ";" else ",")
         if doubt is None and either.any():
-            doubt = (numbers[either.argmax()], name, column[int(either.argmax())].as_py())
+            first = int(marked[either.argmax()])
+            doubt = (numbers[first], name, column[first].as_py())
     if points or commas:
         return "." if points >= commas else ","
     if doubt is not None:
