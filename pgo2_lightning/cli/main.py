@@ -45,7 +45,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         )
         verb.add_arguments(subparser)
         subparser.set_defaults(handler=verb.run)
-    arguments = parser.parse_args(argv)
+    # argparse stops collecting key=value settings at the first flag among them.
+    arguments, rest = parser.parse_known_args(argv)
+    if rest and (not hasattr(arguments, "settings") or any(r.startswith("-") for r in rest)):
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    if rest:
+        arguments.settings += rest
 
     # A user's callbacks, strategies and environments are named by their path from here.
     if str(Path.cwd()) not in sys.path:

@@ -1,0 +1,44 @@
+"""Algorithm 2's two phases as LightningModules. `OnlineLearner` does the work."""
+
+from lightning import LightningModule
+from torch import Tensor
+from torch.optim import Optimizer
+
+from pgo2_lightning.datamodules.online import Tick
+from pgo2_lightning.queries.final_fit import FinalFit
+from pgo2_lightning.queries.learner import OnlineLearner, Proposal
+
+
+class QueryPhase(LightningModule):
+    """One step is one query: a callback asks it, and the step learns the metric from it."""
+
+    phase = "online"
+
+    def __init__(self, learner: OnlineLearner) -> None:
+        super().__init__()
+        self.automatic_optimization = False
+        self.learner = learner
+        self.policy = learner.policy
+        self.proposal: Proposal | None = None  # this step's, unless it came from the journal
+
+    def configure_optimizers(self) -> Optimizer:
+        return self.learner.update.optimizer
+
+    def training_step(self, batch: Tick) -> dict[str, Tensor]:
+        return self.learner.learn()
+
+
+class FinalFitPhase(LightningModule):
+    phase = "final_fit"
+
+    def __init__(self, fit: FinalFit) -> None:
+        super().__init__()
+        self.automatic_optimization = False
+        self.fit = fit
+        self.policy = fit.policy
+
+    def configure_optimizers(self) -> Optimizer:
+        return self.fit.optimizer
+
+    def training_step(self, batch: Tick) -> dict[str, Tensor]:
+        return {"final_fit/loss": self.fit.step(batch.step)}

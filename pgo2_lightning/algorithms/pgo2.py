@@ -1,0 +1,171 @@
+"""Algorithm 1: offline training of Q, Φ and Ψ."""
+
+import copy
+import math
+from typing import NamedTuple
+
+import torch
+from lightning import LightningModule
+from torch import Tensor
+from torch.nn.functional import mse_loss
+from torch.optim import Adam, Optimizer
+
+from pgo2_lightning import ranks
+from pgo2_lightning.algorithms.config import AlgoConfig, OfflineConfig
+from pgo2_lightning.algorithms.recipe import Recipe, tabular_targets
+from pgo2_lightning.datamodules.offline import Minibatch
+from pgo2_lightning.losses import value as losses
+from pgo2_lightning.losses.config import MetricConfig
+from pgo2_lightning.policies.batch import Batch
+from pgo2_lightning.policies.metric_training import METRIC_GROUPS, metric_losses
+from pgo2_lightning.policies.policy import Policy
+from pgo2_lightning.seeding import stream
+from pgo2_lightning.solvers.config import SolverConfig
+from pgo2_lightning.solvers.greedy import greedy
+
+# Under the tabular backup the best action must lead by a multiple of its true lead, up to a cap.
+_WIDEN, _MARGIN, _RANKING = 3.0, 0.03, 0.3
+
+
+class PriorTargets(NamedTuple):
+    weights: Tensor  # of the prior's regression
+    logged_q: Tensor  # Q′(s, a), of which the in-sample value is an expectile
+    slope: Tensor  # how much Q′ typically changes with the action: the pull's unit
+
+
+class Targets(NamedTuple):
+    """What the target network says of one period's rows."""
+
+    returns: Tensor  # y; under the tabular backup, one for every action
+    gap: Tensor | None  # the solver's, for each row
+    prior: PriorTargets | None = None
+
+
+class PGO2(LightningModule):
+    """Q learns on every step. Every T₀ steps the target is copied, and Φ and Ψ learn."""
+
+    phase = "offline"
+    exact: Tensor
+    row_states: Tensor
+
+    def __init__(
+        self,
+        policy: Policy,
+        recipe: Recipe,
+        algo: AlgoConfig,
+        offline: OfflineConfig,
+        metric: MetricConfig,
+        seed: int,
+    ) -> None:
+        super().__init__()
+        self.automatic_optimization = False
+        self.policy = policy
+        self.target = copy.deepcopy(policy.network).requires_grad_(False)
+        self.algo, self.offline, self.metric, self.seed = algo, offline, metric, seed
+        self.solver = SolverConfig()  # the ActionSolver callback puts the run's here
+        self.recipe = recipe
+        self.in_sample = recipe.backup == "in_sample"
+        self.uses_prior = self.in_sample or recipe.pull > 0 or policy.network.centred
+        if recipe.backup == "tabular":
+            assert recipe.table is not None
+            exact = torch.tensor(tabular_targets(recipe.table, algo.gamma))
+            self.register_buffer("exact", policy.units.value.value(exact).float(), False)
+            self.register_buffer("row_states", torch.tensor(recipe.table.row_states), False)
+        self.gaps: Tensor | None = None  # the solver's, for this period's rows
+        self._solved: tuple[Batch, Targets] | None = None
+
+    def configure_optimizers(self) -> list[Optimizer]:
+        group = self.policy.network.group
+        critic = [{"params": group("q", "prior")}, {"params": group("shared")}]
+        return [Adam(critic, fused=True), Adam(group(*METRIC_GROUPS), fused=True)]
+
+    def training_step(self, batch: Minibatch) -> dict[str, Tensor]:
+        if self._solved is None or self._solved[0] is not batch.stack:
+            self._solved = batch.stack, self.solve_targets(batch.stack, batch.log_rows)
+        targets = self._solved[1]
+        self.set_learning_rates(batch.step)
+        figures = self.update_q(batch.stack[batch.rows], targets, batch.rows)
+        self.gaps = targets.gap
+        if (batch.step + 1) % self.algo.target_period == 0:
+            if targets.prior is not None:
+                self.policy.network.pull.copy_(self.recipe.pull * ranks.mean(targets.prior.slope))
+            self.target.load_state_dict(self.policy.network.state_dict())
+            figures |= self.update_metric(batch.stack, batch.step)
+        return figures
+
+    @torch.no_grad()
+    def solve_targets(self, stack: Batch, log_rows: Tensor) -> Targets:
+        """The target is frozen for a period, so all of the period's rows are solved together."""
+        if self.recipe.backup == "tabular":
+            returns, gap = self.exact[self.row_states[log_rows.to(self.device)]], None
+        else:
+            next_values, gap = self.next_values(stack)
+            returns = self.policy.units.value.backup(stack.rewards, next_values, stack.terminated)
+        if not self.uses_prior:
+            return Targets(returns, gap)
+
+        here = self.target.objective(self.target.encode(stack.states))
+        if here.discrete:
+            values = here.q(self.target.every_action())[..., 0]
+            logged_q = (values * stack.actions).sum(-1)
+            prior_q = (values * here.prior[:, 0].exp()).sum(-1)
+            slope = values.std(-1, correction=0).mean()
+        else:
+            logged_q = here.q(stack.actions[:, None])[:, 0, 0]
+            at_prior, gradient = here.value_and_gradient(here.prior)
+            prior_q, slope = at_prior[:, 0], gradient.square().mean().sqrt() / 2
+        weights = losses.advantage_weights(logged_q - prior_q, self.algo.prior_sharpness)
+        return Targets(returns, gap, PriorTargets(weights, logged_q, slope))
+
+    def next_values(self, stack: Batch) -> tuple[Tensor, Tensor | None]:
+        """max over a of Q′(s′, a), and the solver's gaps; or the in-sample value V′(s′)."""
+        features = self.target.encode(stack.next_states)
+        if self.in_sample:
+            return self.target.prior(features)[1], None
+        objective = self.target.objective(features)
+        best = greedy(objective, self.solver.train_iterations, self.solver.method)
+        return best.value - objective.bonus(best.action[:, None])[:, 0], best.gap
+
+    def update_q(self, batch: Batch, targets: Targets, rows: slice) -> dict[str, Tensor]:
+        network = self.policy.network
+        features = network.encode(batch.states)
+        prior, value = network.prior(features) if self.uses_prior else (0 * batch.actions, None)
+        q = network.objective(features, prior).q
+        tabular = self.recipe.backup == "tabular"
+        predicted = q(network.every_action() if tabular else batch.actions[:, None])[..., 0]
+        terms = {"loss/q": mse_loss(predicted, targets.returns[rows].view_as(predicted))}
+        if tabular:
+            top, best = targets.returns[rows].max(-1, keepdim=True)
+            margins = (_WIDEN * (top - targets.returns[rows])).clamp(max=_MARGIN)
+            one_hot = network.every_action()[0, best[:, 0]]
+            terms["loss/ranking"] = _RANKING * losses.ranking_loss(predicted, one_hot, margins)
+        if targets.prior is not None:
+            weights = targets.prior.weights[rows]
+            terms["loss/prior"] = losses.prior_loss(prior, batch.actions, weights, network.discrete)
+            if self.in_sample and value is not None:
+                logged_q = targets.prior.logged_q[rows]
+                terms["loss/value"] = losses.expectile_loss(value, logged_q, self.algo.expectile)
+        # Only this optimizer goes through Lightning's wrapper, so `global_step` counts Q updates.
+        optimizers = self.optimizers()
+        assert isinstance(optimizers, list)
+        ranks.descend(optimizers[0], torch.stack(list(terms.values())).sum())
+        return {name: term.detach() for name, term in terms.items()}
+
+    def update_metric(self, stack: Batch, step: int) -> dict[str, Tensor]:
+        generator = stream(self.seed, "metric", step, self.global_rank)
+        figures = {}
+        for _ in range(self.metric.updates):
+            batch = stack.sample(self.metric.batch_size, generator)
+            phi_loss, psi_loss = metric_losses(self.policy, batch, self.metric, generator)
+            ranks.descend(self.trainer.optimizers[1], phi_loss + psi_loss)
+            figures = {"loss/phi": phi_loss.detach(), "loss/psi": psi_loss.detach()}
+        return figures
+
+    def set_learning_rates(self, step: int) -> None:
+        decay = (1 + math.cos(math.pi * step / self.offline.steps)) / 2
+        rates = self.offline.lr, self.offline.lr * self.algo.shared_lr_share, self.metric.lr
+        groups = [
+            group for optimizer in self.trainer.optimizers for group in optimizer.param_groups
+        ]
+        for group, rate in zip(groups, rates, strict=True):
+            group["lr"] = rate * decay if self.offline.cosine_decay else rate

@@ -1,0 +1,56 @@
+"""What the log's own coverage decides: the backup, and the pull toward the log."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from pgo2_lightning.algorithms.config import AlgoConfig
+from pgo2_lightning.data.coverage import action_coverage
+from pgo2_lightning.data.spaces import ActionSpace
+from pgo2_lightning.data.table import LogTable, tabulate
+from pgo2_lightning.data.transitions import Transitions
+from pgo2_lightning.errors import UserError
+from pgo2_lightning.networks.config import ModelConfig
+
+
+@dataclass(frozen=True)
+class Recipe:
+    coverage: float
+    backup: str
+    pull: float
+    table: LogTable | None  # if the log's states recur, whatever the backup
+
+    @classmethod
+    def choose(cls, log: Transitions, space: ActionSpace, config: AlgoConfig) -> "Recipe":
+        coverage, table = action_coverage(log, space), tabulate(log, space)
+        backup = config.backup
+        if backup == "tabular" and table is None:
+            raise UserError(
+                "algo.backup=tabular needs discrete actions and a log whose states recur."
+            )
+        if backup == "auto" and table is not None:
+            backup = "tabular"
+        elif backup == "auto":
+            backup = "max" if coverage >= config.wide_coverage else "in_sample"
+        pull = config.pull
+        if pull is None:
+            # Tabular targets already rank every unlogged action last.
+            pull = 0.0 if backup == "tabular" else (1 - coverage) / max(coverage, 0.01)
+        return cls(coverage, backup, pull, table)
+
+    def model(self, config: ModelConfig) -> ModelConfig:
+        """Fourier features resolve single states, and make a bootstrapped maximum diverge."""
+        if config.fourier_features is not None:
+            return config
+        return replace(config, fourier_features=32 if self.backup == "tabular" else 0)
+
+
+def tabular_targets(table: LogTable, gamma: float) -> np.ndarray:
+    """Exact action values, with each unlogged action a clear step below the worst logged one."""
+    values = table.action_values(gamma)
+    logged = ~np.isnan(values)
+    lowest = np.where(logged, values, np.inf).min(1)
+    highest = np.where(logged, values, -np.inf).max(1)
+    acted = logged.any(1)
+    step = max((highest - lowest)[acted].mean(), np.abs(table.rewards).mean())
+    return np.where(logged, values, np.where(acted, lowest - step, 0.0)[:, None])

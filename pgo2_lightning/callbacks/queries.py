@@ -1,0 +1,124 @@
+"""Spending the query budget on an environment."""
+
+import warnings
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from lightning import Callback, LightningModule, Trainer
+
+from pgo2_lightning import ranks
+from pgo2_lightning.algorithms.online import QueryPhase
+from pgo2_lightning.errors import UserError
+from pgo2_lightning.queries.journal import Journal, Query
+from pgo2_lightning.queries.learner import OnlineLearner
+from pgo2_lightning.seeding import derive_seed
+from pgo2_lightning.tasks.snapshots import restore_snapshot, take_snapshot
+from pgo2_lightning.tasks.task import Task
+
+
+class OnlineQueries(Callback):
+    """Every rank helps to choose a query. Rank 0 alone acts, journals the result and shares it.
+
+    A query already in the journal is read from there, and never asked again.
+    """
+
+    def __init__(self, task: Task, journal: Journal, restore_state: bool) -> None:
+        self.task = task
+        self.journal = journal
+        self.restore_state = restore_state
+        self._env: gym.Env | None = None
+        self._observation: np.ndarray | None = None  # None when the next query needs a reset
+
+    def on_train_batch_start(
+        self, trainer: Trainer, module: LightningModule, batch: Any, batch_idx: int
+    ) -> None:
+        assert isinstance(module, QueryPhase)
+        learner = module.learner
+        if batch.step < len(learner.queries):
+            return
+        observation = ranks.from_first(lambda: self._observe(learner))
+        module.proposal = proposal = learner.propose(observation)
+
+        def act() -> Query:
+            assert self._env is not None
+            after, reward, terminated, truncated, _ = self._env.step(proposal.action)
+            if not np.isfinite([*np.ravel(after), reward]).all():
+                raise UserError(
+                    f"Query {batch.step + 1}: the environment answered action {proposal.action} "
+                    f"with reward {reward} and observation {after}, which are not all finite."
+                )
+            query = Query(
+                number=batch.step + 1,
+                observation=observation.tolist(),
+                action=proposal.action,
+                reward=float(reward),
+                next_observation=after.tolist(),
+                terminated=bool(terminated),
+                truncated=bool(truncated),
+                anchor_row=proposal.anchor_row,
+                anchor_distance=proposal.anchor_distance,
+            )
+            self.journal.queries.append(query)
+            self.journal.environment = take_snapshot(self._env) if self.restore_state else None
+            self.journal.save()
+            self._observation = None if terminated or truncated else after
+            return query
+
+        learner.record(ranks.from_first(act))
+
+    def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        if self._env is not None:
+            self._env.close()
+
+    def _observe(self, learner: OnlineLearner) -> np.ndarray:
+        if self._env is None:
+            self._env = self.task.make_env()
+            if learner.queries:
+                self._pick_up(self._env, learner.queries[-1])
+        if self._observation is None or learner.prefers_reset(self._observation):
+            seed = derive_seed(learner.seed, "reset", len(learner.queries)) % 2**31
+            self._observation = self._env.reset(seed=seed)[0]
+        return self._observation
+
+    def _pick_up(self, env: gym.Env, last: Query) -> None:
+        ended = last.terminated or last.truncated
+        if self.journal.environment is not None:
+            env.reset(seed=0)
+            restore_snapshot(env, self.journal.environment)
+            self._observation = None if ended else np.array(last.next_observation, np.float32)
+        elif self.restore_state and not ended:
+            warnings.warn(
+                f"This environment's state cannot be saved, so query {last.number + 1} begins a "
+                "new episode. No query is repeated.",
+                stacklevel=1,
+            )
+
+
+class ControlQueries(Callback):
+    """The no-new-data control: the learner sees the start state, and its queries are log rows."""
+
+    def __init__(self, task: Task) -> None:
+        self.task = task
+
+    def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
+        assert isinstance(module, QueryPhase)
+        with self.task.make_env() as env:
+            seed = derive_seed(module.learner.seed, "reset", 0) % 2**31
+            module.learner.guide.visit(env.reset(seed=seed)[0])
+
+    def on_train_batch_start(
+        self, trainer: Trainer, module: LightningModule, batch: Any, batch_idx: int
+    ) -> None:
+        assert isinstance(module, QueryPhase)
+        log = module.learner.log
+        row = derive_seed(module.learner.seed, "control", batch.step) % len(log)
+        query = Query(
+            number=batch.step + 1,
+            observation=log.observations[row].tolist(),
+            action=log.actions[row].tolist(),
+            reward=float(log.rewards[row]),
+            next_observation=log.next_observations[row].tolist(),
+            terminated=bool(log.terminated[row]),
+        )
+        module.learner.record(query)

@@ -1,0 +1,52 @@
+"""Running a policy in an environment."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+import gymnasium as gym
+import numpy as np
+
+from pgo2_lightning.tasks.task import Start
+
+Act = Callable[[np.ndarray], np.ndarray]
+_AT_ONCE = 64
+
+
+@dataclass
+class Episode:
+    observations: list[np.ndarray]  # one more than the rewards
+    rewards: list[float] = field(default_factory=list)
+    terminated: bool = False
+
+    def total(self, gamma: float = 1.0) -> float:
+        return float(np.dot(self.rewards, gamma ** np.arange(len(self.rewards))))
+
+
+def roll_out(
+    act: Act, make_env: Callable[[], gym.Env], starts: Sequence[Start], max_steps: int
+) -> list[Episode]:
+    """One episode a start. They run side by side, so that each step is one batched solve."""
+    envs = [make_env() for _ in starts[:_AT_ONCE]]
+    episodes = []
+    for first in range(0, len(starts), _AT_ONCE):
+        running = [
+            (env, Episode([env.reset(seed=start.seed, options=start.options)[0]]))
+            for env, start in zip(envs, starts[first:], strict=False)
+        ]
+        episodes += [episode for _, episode in running]
+        for _ in range(max_steps):
+            actions = act(np.stack([episode.observations[-1] for _, episode in running]))
+            running = [pair for pair, a in zip(running, actions, strict=True) if _step(*pair, a)]
+            if not running:
+                break
+    for env in envs:
+        env.close()
+    return episodes
+
+
+def _step(env: gym.Env, episode: Episode, action: np.ndarray) -> bool:
+    observation, reward, terminated, truncated, _ = env.step(action)
+    episode.observations.append(observation)
+    episode.rewards.append(float(reward))
+    episode.terminated = bool(terminated)
+    return not (terminated or truncated)

@@ -1,0 +1,17 @@
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass
+class ModelConfig:
+    """Shapes of the networks."""
+
+    width: int = 128  # of the state paths of Q's own part and of the prior
+    metric_width: int = 64  # of the state paths of the shared part, Φ's own part and Ψ
+    convex_width: int = 32  # of the layers that the action passes through
+    convex_depth: int = 2  # how many such layers
+    embedding_size: int = 16  # K, the outputs of Φ and of Ψ
+    fourier_features: int | None = None  # on Q's own path; null: 32 for the tabular backup, else 0
+    fourier_scale: float = 12.0  # the highest of them, in radians per standard deviation
+    centred: bool = True  # on a box, Q's own part reads the action's offset from the prior's
+    encoder: Any = None  # your nn.Module, from a batch of standardised states to feature rows

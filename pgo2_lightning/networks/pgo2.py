@@ -1,0 +1,107 @@
+"""The networks of the paper's figure 1, and the prior that keeps a policy near its log."""
+
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import softplus
+
+from pgo2_lightning.networks.concave import ActionObjective, ConcaveSum
+from pgo2_lightning.networks.config import ModelConfig
+from pgo2_lightning.networks.picnn import PICNN
+from pgo2_lightning.networks.state_path import state_path
+from pgo2_lightning.plugins import load_plugin
+
+_GROUPS = {
+    "shared": ("encoder", "shared"),
+    "q": ("q_own", "readout"),
+    "phi": ("phi_own", "absorbing_phi"),
+    "psi": ("psi_path", "absorbing_psi"),
+    "prior": ("prior_path",),
+}
+
+
+class PGO2Network(nn.Module):
+    """Q = w⁺·shared + own, Φ = shared + own, Ψ, and the prior μ with its state value.
+
+    States are standardised. Actions lie in [−1, 1], or are one-hot. Every method but `encode`
+    takes encoded features.
+    """
+
+    pull: Tensor
+
+    def __init__(
+        self, state_shape: tuple[int, ...], action_size: int, discrete: bool, config: ModelConfig
+    ) -> None:
+        super().__init__()
+        self.action_size = action_size
+        self.discrete = discrete
+        self.centred = config.centred and not discrete
+        self.encoder: nn.Module = nn.Flatten()
+        if config.encoder is not None:
+            self.encoder = load_plugin("model.encoder", config.encoder, nn.Module)(state_shape)
+        with torch.no_grad():
+            inputs = self.encoder(torch.zeros(2, *state_shape)).shape[1]
+
+        # The metric must reach beyond the log, where sines would only add noise; so only the
+        # policy's own networks get them.
+        smooth_path = partial(state_path, inputs, config.metric_width)
+        detailed_path = partial(
+            state_path,
+            inputs,
+            config.width,
+            fourier_count=config.fourier_features or 0,
+            fourier_scale=config.fourier_scale,
+        )
+        picnn = partial(
+            PICNN, action_size=action_size, width=config.convex_width, depth=config.convex_depth
+        )
+        size = config.embedding_size
+        self.shared = picnn(smooth_path, outputs=size)
+        self.q_own = picnn(detailed_path, outputs=1)
+        self.readout = nn.Parameter(torch.zeros(size))
+        self.phi_own = picnn(smooth_path, outputs=size)
+        self.psi_path = smooth_path(size)
+        self.absorbing_phi = nn.Parameter(torch.zeros(size))
+        self.absorbing_psi = nn.Parameter(torch.zeros(size))
+        self.prior_path = detailed_path(action_size + 1)
+        self.register_buffer("pull", torch.zeros(()))
+
+    def group(self, *names: str) -> list[nn.Parameter]:
+        """The parameters of the named groups: shared, q, phi, psi, prior."""
+        owners = {owner for name in names for owner in _GROUPS[name]}
+        return [p for name, p in self.named_parameters() if name.partition(".")[0] in owners]
+
+    def encode(self, states: Tensor) -> Tensor:
+        return self.encoder(states)
+
+    def prior(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        """μ(s), or log μ(·|s) for discrete actions; and the in-sample state value."""
+        outputs = self.prior_path(features.detach())
+        action, value = outputs[:, :-1], outputs[:, -1]
+        return action.log_softmax(-1) if self.discrete else action, value
+
+    def objective(self, features: Tensor, prior: Tensor | None = None) -> ActionObjective:
+        """Q(s, ·) with its pull toward the prior. Pass `prior` if it is already computed."""
+        prior = (self.prior(features)[0] if prior is None else prior)[:, None]
+        if not self.discrete:
+            prior = prior.clamp(-1, 1)
+        shared = self.shared(features).mixed(softplus(self.readout) / len(self.readout))
+        own = self.q_own(features, prior.detach() if self.centred else None)
+        return ActionObjective(ConcaveSum((shared, own)), prior, self.pull, self.discrete)
+
+    def phi(self, features: Tensor) -> ConcaveSum:
+        return ConcaveSum((self.shared(features), self.phi_own(features)))
+
+    def psi(self, features: Tensor) -> Tensor:
+        return self.psi_path(features.detach())
+
+    def every_action(self) -> Tensor:
+        """The one-hot actions, as candidates for any batch of states."""
+        return torch.eye(self.action_size, dtype=self.pull.dtype, device=self.pull.device)[None]
+
+    def uniform_actions(self, count: int, generator: torch.Generator) -> Tensor:
+        """Candidates that stand for u ~ U(A): every action, or `count` draws from the box."""
+        if self.discrete:
+            return self.every_action()
+        return (2 * torch.rand(1, count, self.action_size, generator=generator) - 1).to(self.pull)

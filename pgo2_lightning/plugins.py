@@ -1,0 +1,35 @@
+"""A user's class, named in the config as `module.Class` or as `{_target_: module.Class, ...}`."""
+
+import inspect
+from collections.abc import Callable
+from functools import partial
+from pkgutil import resolve_name
+from typing import Any
+
+from pgo2_lightning.errors import UserError, unknown_name
+
+TARGET = "_target_"
+
+
+def load_plugin(key: str, spec: Any, base: type) -> Callable[..., Any]:
+    """The class that `spec` names, checked, with its settings bound."""
+    settings = dict(spec) if isinstance(spec, dict) else {TARGET: spec}
+    path = settings.pop(TARGET, None)
+    if not isinstance(path, str):
+        raise UserError(f"{key} must name a class: {key}=module.Class")
+    try:
+        plugin = resolve_name(path)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise UserError(f"{key}: cannot load '{path}': {error}") from error
+    if not (isinstance(plugin, type) and issubclass(plugin, base)):
+        raise UserError(f"{key}: '{path}' is not a subclass of {base.__name__}.")
+    parameters = inspect.signature(plugin).parameters
+    if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
+        for name in settings.keys() - parameters.keys():
+            raise unknown_name("key", f"{key}.{name}", [f"{key}.{p}" for p in parameters])
+    for name in settings.keys() & parameters.keys():
+        wanted, value = type(parameters[name].default), settings[name]
+        accepted = {float: (int, float), int: (int,), bool: (bool,)}.get(wanted, (object,))
+        if not isinstance(value, accepted):
+            raise UserError(f"{key}.{name} must be of type {wanted.__name__}, not {value!r}.")
+    return partial(plugin, **settings)

@@ -1,0 +1,24 @@
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass
+class OnlineConfig:
+    """Algorithm 2: the queries, the metric update after each, and the final fit."""
+
+    queries: int = 100  # M; with no environment, the budget of `pgo2 ask`
+    strategy: Any = "pseudometric"  # or q_greedy, random, euclidean, or your QueryStrategy
+    avoid_repeats: bool = True  # prefer what has not been asked, and reset when that is nearer
+    explore: float = 0.15  # with avoid_repeats on a box: vary actions by this share of the range
+    anchors: int | None = 10_000  # the most logged states to search; null for all
+    shortlist: int = 32  # anchors for which equation 3 is solved in full
+    anchor_drift: float = 0.05  # rebuild the anchor cache past this share of the median distance
+    metric_updates: int = 3  # gradient steps after each query; 0 for none
+    metric_lr: float = 3e-4
+    hold_q: float = 10.0  # how firmly those steps hold Q on the log; 0 for not at all
+    final_fit: str = "lessons"  # or td (queries and log), td_queries (queries alone), none
+    spread: bool = True  # carry lessons to states that no query visited
+    fit_steps: int = 600
+    fit_lr: float = 2e-3
+    guard: bool = True  # keep the offline policy if the adapted one fails its checks
+    control: bool = False  # the same updates on logged rows, with no query spent

@@ -1,0 +1,173 @@
+"""The map of a finite, deterministic system: the log's transitions, then the queries'."""
+
+from collections import Counter, deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import numpy as np
+
+from pgo2_lightning.data.table import LogTable
+
+END = -1  # the successor of a terminal step
+Edge = tuple[int, int]  # (node, action)
+_Key = tuple[int, ...]
+
+
+class StateGraph:
+    """Nodes are distinct observations; the first `logged` are those the log acted in or reached.
+
+    With `guess`, an untried action is expected to make its *usual move*: the change of state
+    that it makes in most of the log. A state that a usual move failed to reach is *refuted*,
+    and nothing is expected to lead there until something does.
+    """
+
+    def __init__(self, table: LogTable, guess: bool) -> None:
+        self.table = table
+        self.action_count = table.action_count
+        self.logged = len(table.states)
+        self.states: list[np.ndarray] = []
+        self._grain = np.where(np.ptp(table.states, axis=0) > 0, table.states.std(0), 1.0) / 1e4
+        self._nodes: dict[_Key, int] = {}
+        for state in table.states:
+            self._add(state)
+        self._low, self._high = table.states.min(0), table.states.max(0)
+        edges = list(zip(table.sources.tolist(), table.actions.tolist(), strict=True))
+        self.successors = dict(zip(edges, table.successors.tolist(), strict=True))
+        self.rewards = dict(zip(edges, table.rewards.tolist(), strict=True))
+        self.asked: set[Edge] = set()
+        self._refuted: set[_Key] = set()
+        self._moves = self._usual_moves() if guess else {}
+        outcomes = [self._check_move(edge) for edge in edges]
+        self.reliability = float(np.mean([hit for hit in outcomes if hit is not None] or [0.0]))
+        self._hits: dict[Edge, bool] = {}
+
+    def node(self, state: np.ndarray) -> int:
+        """The state's node, which is added if it is new."""
+        known = self.find(state)
+        if known is not None:
+            return known
+        self._low, self._high = np.minimum(self._low, state), np.maximum(self._high, state)
+        return self._add(state)
+
+    @contextmanager
+    def supposing(self, state: np.ndarray) -> Iterator[int]:
+        """The state's node, added for the length of the block only."""
+        count, low, high = len(self.states), self._low, self._high
+        try:
+            yield self.node(state)
+        finally:
+            if len(self.states) > count:
+                del self._nodes[self.key(self.states.pop())]
+            self._low, self._high = low, high
+
+    def find(self, state: np.ndarray) -> int | None:
+        return self._nodes.get(self.key(state))
+
+    def key(self, state: np.ndarray) -> _Key:
+        return tuple(np.rint(state / self._grain).astype(np.int64).ravel().tolist())
+
+    def record(
+        self, state: np.ndarray, action: int, reward: float, after: np.ndarray | None
+    ) -> None:
+        """A query overrules the log, except for a reward within the log's own noise."""
+        edge = self.node(state), action
+        successor = END if after is None else self.node(after)
+        noise = 4 * self.table.reward_noise + 1e-6 * abs(reward)
+        if self.successors.get(edge) != successor or abs(reward - self.rewards[edge]) > noise:
+            self.successors[edge], self.rewards[edge] = successor, reward
+        self.asked.add(edge)
+        if (hit := self._check_move(edge)) is not None:
+            self._hits[edge] = hit
+
+    @property
+    def miss_rate(self) -> float:
+        """How often the usual move was wrong about a query. No query shapes the usual moves."""
+        return 1 - float(np.mean(list(self._hits.values()) or [1.0]))
+
+    def guess(self, state: np.ndarray, action: int) -> np.ndarray | None:
+        """Where the usual move leads, unless there is reason to doubt that it can."""
+        if action not in self._moves or (len(self._hits) >= 10 and self.miss_rate > 0.7):
+            return None
+        after = state + self._moves[action]
+        if self.find(after) is not None:
+            return after
+        inside = (after >= self._low - self._grain) & (after <= self._high + self._grain)
+        return after if inside.all() and self.key(after) not in self._refuted else None
+
+    def worth_asking(self, node: int) -> list[int] | None:
+        """The actions here that ask something new, or that begin a shortest walk to one."""
+        for wanted in self._wishes():
+            if (route := self._route(node, wanted)) is not None:
+                return route[1]
+        return None
+
+    def nearer_from(self, start: int, node: int) -> bool:
+        """Whether the next thing worth asking is fewer steps from `start` than from `node`."""
+        for wanted in self._wishes():
+            after_reset, from_here = self._route(start, wanted), self._route(node, wanted)
+            if after_reset is not None or from_here is not None:
+                return from_here is None or (after_reset or from_here)[0] < from_here[0]
+        return False
+
+    def _wishes(self) -> Iterator[Callable[[Edge], bool]]:
+        """New ground first; then untried actions; then the log's, in case the system changed."""
+        yield lambda edge: edge not in self.successors and self._leads_to_new_ground(edge)
+        yield lambda edge: edge not in self.successors
+        yield lambda edge: edge not in self.asked
+
+    def _leads_to_new_ground(self, edge: Edge) -> bool:
+        after = self.guess(self.states[edge[0]], edge[1])
+        return after is not None and self.find(after) is None
+
+    def _route(self, origin: int, wanted: Callable[[Edge], bool]) -> tuple[int, list[int]] | None:
+        """The steps to the nearest wanted edge, and every first action that is that quick."""
+        actions = range(self.action_count)
+        if here := [action for action in actions if wanted((origin, action))]:
+            return 0, here
+        steps, firsts, frontier = {origin: 0}, {origin: set[int]()}, deque([origin])
+        nearest, answer = None, set[int]()
+        while frontier and (nearest is None or steps[frontier[0]] == nearest):
+            node = frontier.popleft()
+            if any(wanted((node, action)) for action in actions):
+                nearest, answer = steps[node], answer | firsts[node]
+            for action in actions:
+                after = self._expected_successor((node, action))
+                if after not in steps and after != END:
+                    steps[after], firsts[after] = steps[node] + 1, set()
+                    frontier.append(after)
+                if steps.get(after) == steps[node] + 1:
+                    firsts[after] |= firsts[node] or {action}
+        return None if nearest is None else (nearest, sorted(answer))
+
+    def _expected_successor(self, edge: Edge) -> int:
+        if edge in self.successors:
+            return self.successors[edge]
+        after = self.guess(self.states[edge[0]], edge[1])
+        known = None if after is None else self.find(after)
+        return END if known is None else known
+
+    def _add(self, state: np.ndarray) -> int:
+        self._nodes[self.key(state)] = len(self.states)
+        self.states.append(state)
+        return len(self.states) - 1
+
+    def _usual_moves(self) -> dict[int, np.ndarray]:
+        table, moves = self.table, {}
+        for action in range(self.action_count):
+            edges = (table.actions == action) & (table.successors != END)
+            changes = table.states[table.successors[edges]] - table.states[table.sources[edges]]
+            keys = [self.key(change) for change in changes]
+            for key, count in Counter(keys).most_common(1):
+                if count > len(keys) / 2:
+                    moves[action] = changes[keys.index(key)]
+        return moves
+
+    def _check_move(self, edge: Edge) -> bool | None:
+        """Whether a known edge made its usual move. A miss refutes the expected state."""
+        if edge[1] not in self._moves or self.successors[edge] == END:
+            return None
+        expected = self.states[edge[0]] + self._moves[edge[1]]
+        if self.find(expected) == self.successors[edge]:
+            return True
+        self._refuted.add(self.key(expected))
+        return False

@@ -1,0 +1,41 @@
+"""What the queries teach, in the form that the final fit takes."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from pgo2_lightning.policies.policy import Policy
+from pgo2_lightning.solvers.greedy import greedy
+
+
+class Answers(NamedTuple):
+    """The action that a policy should take in each state, and its value; in the networks' units."""
+
+    states: Tensor
+    actions: Tensor
+    values: Tensor
+
+    def take(self, rows: Tensor) -> "Answers":
+        return Answers(*(column[rows.to(column.device)] for column in self))
+
+    def join(self, other: "Answers") -> "Answers":
+        return Answers(*map(torch.cat, zip(self, other, strict=True)))
+
+    @classmethod
+    @torch.no_grad()
+    def of(cls, policy: Policy, states: Tensor) -> "Answers":
+        """What the policy does now."""
+        objective = policy.network.objective(policy.network.encode(states))
+        actions = greedy(objective, policy.iterations).action
+        return cls(states, actions, objective.q(actions[:, None])[:, 0, 0])
+
+
+@dataclass(frozen=True)
+class Lessons:
+    taught: Answers  # where the queries know better than the log
+    held: Answers  # where the offline policy should stay as it is
+    check: Answers  # logged states on which to check that it did
+    doubt: str | None = None  # why the lessons should not be trusted, if so
+    figures: dict[str, float] = field(default_factory=dict)

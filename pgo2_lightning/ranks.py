@@ -1,0 +1,78 @@
+"""The few collectives that training needs. With one process each is the identity."""
+
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar, cast
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from pgo2_lightning.errors import UserError
+
+T = TypeVar("T")
+
+
+def count() -> int:
+    return dist.get_world_size() if dist.is_available() and dist.is_initialized() else 1
+
+
+def index() -> int:
+    return dist.get_rank() if count() > 1 else 0
+
+
+def mean(value: Tensor) -> Tensor:
+    if count() == 1:
+        return value
+    total = value.clone()
+    dist.all_reduce(total)
+    return total / count()
+
+
+def gather(value: T) -> list[T]:
+    """Every rank's value, in rank order."""
+    if count() == 1:
+        return [value]
+    values: list[Any] = [None] * count()
+    dist.all_gather_object(values, value)
+    return values
+
+
+def average_gradients(parameters: Iterable[Tensor]) -> None:
+    """One explicit all-reduce: DDP's own reducer cannot follow two optimizers that overlap."""
+    if count() == 1:
+        return
+    gradients = [parameter.grad for parameter in parameters if parameter.grad is not None]
+    flat = mean(torch.cat([gradient.flatten() for gradient in gradients]))
+    for gradient, part in zip(gradients, flat.split([g.numel() for g in gradients]), strict=True):
+        gradient.copy_(part.view_as(gradient))
+
+
+def descend(optimizer: torch.optim.Optimizer, loss: Tensor) -> None:
+    """One step on the mean of the ranks' losses, for this optimizer's parameters alone."""
+    parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
+    optimizer.zero_grad()
+    loss.backward(inputs=parameters)
+    average_gradients(parameters)
+    optimizer.step()
+
+
+def largest(number: int, device: torch.device) -> int:
+    if count() == 1:
+        return number
+    value = torch.tensor(number, device=device)
+    dist.all_reduce(value, dist.ReduceOp.MAX)
+    return int(value)
+
+
+def from_first(compute: Callable[[], T]) -> T:
+    """Rank 0 computes, and every rank gets the value, or the user's error that prevented it."""
+    outcome: T | UserError | None = None
+    if index() == 0:
+        try:
+            outcome = compute()
+        except UserError as error:
+            outcome = error
+    outcome = gather(outcome)[0]
+    if isinstance(outcome, UserError):
+        raise outcome
+    return cast(T, outcome)

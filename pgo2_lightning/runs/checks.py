@@ -1,0 +1,52 @@
+"""What each setting may be, beyond its type."""
+
+from collections.abc import Callable
+
+from pgo2_lightning.errors import UserError, unknown_name
+from pgo2_lightning.runs.config import ALGORITHMS, TASKS, Config
+from pgo2_lightning.runs.settings import KEYS, read
+
+_CHOICES = {
+    "task.name": TASKS,
+    "task.reward": ("dense", "sparse"),
+    "algo.name": tuple(ALGORITHMS),
+    "algo.backup": ("auto", "max", "in_sample", "tabular"),
+    "solver.method": ("gradient", "newton"),
+    "online.final_fit": ("lessons", "td", "td_queries", "none"),
+    "trainer.accelerator": ("cpu", "gpu", "cuda", "auto"),
+}
+
+# Every other number must be positive.
+_RANGES: list[tuple[str, Callable[[float], bool], str]] = [
+    ("at least 0 and below 1", lambda x: 0 <= x < 1, "algo.gamma metric.gamma"),
+    ("between 0 and 1", lambda x: 0 < x < 1, "algo.expectile"),
+    ("from 0 to 1", lambda x: 0 <= x <= 1, "algo.wide_coverage online.explore"),
+    ("from 0 to 10,000", lambda x: 0 <= x <= 10_000, "online.queries"),
+    ("from 1 to 100,000", lambda x: 1 <= x <= 100_000, "task.action_count"),
+    (
+        "0 or more",
+        lambda x: x >= 0,
+        "seed task.layout algo.pull algo.prior_sharpness algo.shared_lr_share metric.updates "
+        "model.fourier_features solver.tolerance online.metric_updates online.hold_q "
+        "online.anchor_drift evaluation.episodes evaluation.first_seed evaluation.every",
+    ),
+]
+_RULES = {key: (words, holds) for words, holds, keys in _RANGES for key in keys.split()}
+_CUSTOM_ONLY = ("env_id", "env_kwargs", "action_low", "action_high", "action_count")
+
+
+def check(config: Config) -> None:
+    for key in KEYS:
+        value = read(config, key)
+        if key in _CHOICES and value not in _CHOICES[key]:
+            raise unknown_name(key.removesuffix(".name"), value, _CHOICES[key])
+        words, holds = _RULES.get(key, ("above 0", lambda x: x > 0))
+        if type(value) in (int, float) and not holds(value):
+            raise UserError(f"{key} must be {words}, not {value}.")
+    if config.task.name == "custom":
+        if config.data.path is None:
+            raise UserError("task=custom needs a log: data.path=FILE.")
+    else:
+        for name in _CUSTOM_ONLY:
+            if getattr(config.task, name):
+                raise UserError(f"task.{name} applies only with task=custom.")

@@ -1,0 +1,151 @@
+"""From the command line to configs.
+
+Later layers win: the defaults, the algorithm's preset, `conf/config.yaml`, the experiment's
+file, the command line. A resumed run starts from its saved config instead.
+"""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from itertools import islice, product
+from pathlib import Path
+from typing import Any
+
+import yaml
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.errors import HydraException
+from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from pgo2_lightning.errors import UserError, unknown_name
+from pgo2_lightning.files import check_format, replacing
+from pgo2_lightning.runs.checks import check
+from pgo2_lightning.runs.config import ALGORITHMS, Config
+from pgo2_lightning.runs.settings import KEYS, SHORTHANDS, assign, flatten, read
+
+FORMAT = 1
+_MOST_RUNS = 10_000
+# These leave what has been learned as it is, so a resumed run may change them.
+_FREE = ("resume", "run.", "report.", "trainer.", "callbacks", "online.queries")
+
+Settings = dict[str, Any]
+
+
+def parse(arguments: Sequence[str], multirun: bool = False) -> list[Settings]:
+    """`key=value` in Hydra's grammar. With `multirun`, one result for each combination."""
+    axes = dict(_parse_one(argument, multirun) for argument in arguments)
+    count = 1
+    for values in axes.values():
+        count *= len(values)
+    if not 0 < count <= _MOST_RUNS:
+        raise UserError(f"This sweep has {count:,} runs; it must have from 1 to {_MOST_RUNS:,}.")
+    return [dict(zip(axes, values, strict=True)) for values in product(*axes.values())]
+
+
+def _parse_one(argument: str, multirun: bool) -> tuple[str, list[Any]]:
+    key, equals, text = argument.partition("=")
+    if not equals:
+        raise UserError(f"'{argument}' is not a setting. Write key=value.")
+    key = SHORTHANDS.get(key.lstrip("+"), key.lstrip("+"))
+    # A path or a name may hold spaces, brackets, commas or digits, and is meant as typed.
+    literal = KEYS.get(key) in (str, str | None) and text != "null" and text[:1] not in ("'", '"')
+    if literal:
+        return key, text.split(",") if multirun else [text]
+    try:
+        override = OverridesParser.create().parse_override(f"key={text}")
+        if not override.is_sweep_override():
+            return key, [override.value()]
+        if multirun:
+            return key, list(islice(override.sweep_iterator(), _MOST_RUNS + 1))
+    except (HydraException, ValueError) as error:
+        raise UserError(f"Cannot read '{argument}'. Quote text that has special signs.") from error
+    raise UserError(f"'{argument}' has several values. Write a list as [a,b], or add --multirun.")
+
+
+def compose(settings: Settings, conf: Path) -> Config:
+    if settings.get("resume") is True:
+        return _resumed(settings, conf)
+    layers = [_read_yaml(conf / "config.yaml") if (conf / "config.yaml").exists() else {}]
+    layers += [_experiment(conf, (layers[0] | settings).get("experiment")), settings]
+    algorithm = next((ly["algo.name"] for ly in layers[::-1] if "algo.name" in ly), "pgo2")
+    return _build(ALGORITHMS.get(str(algorithm), {}), *layers)
+
+
+def _resumed(settings: Settings, conf: Path) -> Config:
+    folder = settings.get("run.dir")
+    if folder is None:
+        raise UserError("resume=true needs run.dir=FOLDER.")
+    path = Path(folder) / "config.yaml"
+    if not path.exists():
+        # Stopped before its config was written, or a job script that always asks to resume.
+        fresh = compose(settings | {"resume": False}, conf)
+        if not Path(folder).is_dir() and settings.keys() <= {"resume", "run.dir"}:
+            raise UserError(f"There is no run to resume in {folder}.")
+        return fresh
+    saved = load_config(path)
+    config = _build(flatten(asdict(saved)), _experiment(conf, settings.get("experiment")), settings)
+    for key in KEYS:
+        if read(config, key) != read(saved, key) and not key.startswith(_FREE):
+            raise UserError(
+                f"{folder} was started with {key}={read(saved, key)}, and cannot resume with "
+                f"{read(config, key)}. Start another run, with offline.from_run={folder} to keep "
+                "its offline training."
+            )
+    return config
+
+
+def _experiment(conf: Path, name: Any) -> Settings:
+    if name is None:
+        return {}
+    known = {path.stem: path for path in (conf / "experiment").glob("*.yaml")}
+    if not known:
+        raise UserError(f"experiment={name} needs the file {conf / 'experiment' / f'{name}.yaml'}.")
+    if name not in known:
+        raise unknown_name("experiment", str(name), known)
+    return _read_yaml(known[name])
+
+
+def _read_yaml(path: Path) -> Settings:
+    try:
+        tree = OmegaConf.to_container(OmegaConf.load(path), resolve=True)
+        if not isinstance(tree, dict):
+            raise UserError("it must hold `key: value` lines.")
+        settings = flatten(tree)
+        _assigned(settings)
+    except (yaml.YAMLError, OmegaConfBaseException, UserError, UnicodeError) as error:
+        raise UserError(f"{path}: {error}") from error
+    return settings
+
+
+def _assigned(*layers: Settings) -> Config:
+    config = Config()
+    for layer in layers:
+        # Shorter keys first, so that a class is named before its settings are.
+        for key in sorted(layer.keys() - {"experiment"}, key=lambda key: (key.count("."), key)):
+            assign(config, key, layer[key])
+    return config
+
+
+def _build(*layers: Settings) -> Config:
+    config = _assigned(*layers)
+    check(config)
+    return config
+
+
+def to_yaml(config: Config) -> str:
+    return yaml.safe_dump(asdict(config), sort_keys=False, allow_unicode=True)
+
+
+def save_config(config: Config, path: Path) -> None:
+    with replacing(path) as draft:
+        draft.write_text(f"format: {FORMAT}\n{to_yaml(config)}", encoding="utf-8")
+
+
+def load_config(path: Path) -> Config:
+    """A saved config is read as plain YAML: nothing in a user's text is interpolated."""
+    try:
+        tree = yaml.safe_load(path.read_bytes())
+    except yaml.YAMLError as error:
+        raise UserError(f"{path} is damaged: {error}") from error
+    check_format(path, tree, FORMAT)
+    del tree["format"]
+    return _build(flatten(tree))

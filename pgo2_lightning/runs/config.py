@@ -1,0 +1,69 @@
+"""A run's whole config. Each section's defaults stand in the package that uses it."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from pgo2_lightning.algorithms.config import AlgoConfig, OfflineConfig
+from pgo2_lightning.callbacks.config import ReportConfig
+from pgo2_lightning.data.config import DataConfig
+from pgo2_lightning.evaluation.config import EvaluationConfig
+from pgo2_lightning.losses.config import MetricConfig
+from pgo2_lightning.networks.config import ModelConfig
+from pgo2_lightning.queries.config import OnlineConfig
+from pgo2_lightning.solvers.config import SolverConfig
+from pgo2_lightning.tasks.config import TaskConfig
+
+
+@dataclass
+class RunConfig:
+    dir: str | None = None  # null: runs/TASK-ALGO-DATE-TIME
+    checkpoint_every: int = 500  # updates; the journal is written after every query
+
+
+@dataclass
+class TrainerConfig:
+    accelerator: str = "cpu"  # cpu, gpu or auto
+    devices: int = 1  # ranks on each node
+    num_nodes: int = 1
+    threads: int = 1  # of torch, on each rank; small networks gain little from more
+
+
+@dataclass
+class Config:
+    seed: int = 0
+    resume: bool = False  # go on with the run in run.dir, under its saved config
+    task: TaskConfig = field(default_factory=TaskConfig)
+    data: DataConfig = field(default_factory=DataConfig)
+    algo: AlgoConfig = field(default_factory=AlgoConfig)
+    model: ModelConfig = field(default_factory=ModelConfig)
+    metric: MetricConfig = field(default_factory=MetricConfig)
+    solver: SolverConfig = field(default_factory=SolverConfig)
+    offline: OfflineConfig = field(default_factory=OfflineConfig)
+    online: OnlineConfig = field(default_factory=OnlineConfig)
+    evaluation: EvaluationConfig = field(default_factory=EvaluationConfig)
+    report: ReportConfig = field(default_factory=ReportConfig)
+    run: RunConfig = field(default_factory=RunConfig)
+    trainer: TrainerConfig = field(default_factory=TrainerConfig)
+    callbacks: dict[str, Any] = field(default_factory=dict)  # callbacks.NAME=module.Class
+    datamodule: Any = None  # your subclass of OfflineDataModule
+
+
+TASKS = ("gridworld", "custom")
+
+# `algo=NAME` applies these before any setting of the user's.
+ALGORITHMS: dict[str, dict[str, Any]] = {
+    "pgo2": {},
+    "pgo2_paper": {
+        "algo.backup": "max",
+        "algo.pull": 0.0,
+        "algo.shared_lr_share": 1.0,
+        "model.centred": False,
+        "model.fourier_features": 0,
+        "metric.gamma": None,
+        "online.avoid_repeats": False,
+        "online.hold_q": 0.0,
+        "online.final_fit": "td",
+        "online.spread": False,
+        "online.guard": False,
+    },
+}

@@ -1,0 +1,87 @@
+"""The content of results.json, and its summary for the terminal."""
+
+import platform
+from dataclasses import asdict
+from importlib.metadata import version
+from typing import Any
+
+from pgo2_lightning.callbacks.evaluation import Measures
+from pgo2_lightning.data.episodes import episode_returns
+from pgo2_lightning.runs.config import Config
+from pgo2_lightning.runs.inputs import Inputs
+from pgo2_lightning.runs.settings import flatten
+
+_PACKAGES = ("pgo2-lightning", "torch", "lightning", "gymnasium", "numpy")
+
+
+def header(config: Config, inputs: Inputs) -> dict[str, Any]:
+    recipe = inputs.recipe
+    return {
+        "task": config.task.name,
+        "algo": config.algo.name,
+        "seed": config.seed,
+        "versions": {"python": platform.python_version()} | {p: version(p) for p in _PACKAGES},
+        "log": {
+            "transitions": len(inputs.log),
+            "return": float(episode_returns(inputs.log).mean()),
+            "coverage": recipe.coverage,
+            "backup": recipe.backup,
+            "pull": recipe.pull,
+            "notes": list(inputs.log.notes),
+        },
+    }
+
+
+def phase(measures: Measures, steps: int) -> dict[str, Any]:
+    """The first set of starts gives the headline. With no environment there is none."""
+    first = next(iter(measures.values()), {})
+    return {
+        "return": first.get("return"),
+        "score": first.get("score"),
+        "steps": steps,
+        "starts": measures,
+    }
+
+
+def hyperparameters(config: Config, results: dict[str, Any]) -> tuple[dict, dict]:
+    """The config and the final figures, for TensorBoard's HParams tab."""
+    settings = {
+        key: value if isinstance(value, bool | int | float | str) else str(value)
+        for key, value in flatten(asdict(config)).items()
+    }
+    figures = {
+        f"result/{name}_{figure}": results[name][figure]
+        for name in ("offline", "online")
+        for figure in ("return", "score")
+        if results[name][figure] is not None
+    }
+    return settings, figures | {"result/queries": results["online"]["queries"]}
+
+
+def summary(config: Config, results: dict[str, Any]) -> str:
+    log, before, after = results["log"], results["offline"], results["online"]
+    lines = [
+        f"Log: {log['transitions']:,} transitions, mean return {log['return']:.5g}, "
+        f"action coverage {log['coverage']:.2f}; {log['backup']} backup.",
+        *(f"  {note}" for note in log["notes"]),
+    ]
+    adapted = "accepted" in after
+    if before["starts"]:
+        heading = f"after {after['queries']} queries" if adapted else ""
+        lines.append(f"{'':24}{'offline':>10}{heading:>20}".rstrip())
+    for starts, figures in before["starts"].items():
+        for name in ("return", "score"):
+            if figures[name] is not None:
+                label = f"{name}, {starts} starts" if len(before["starts"]) > 1 else name
+                later = f"{after['starts'][starts][name]:20.1f}" if adapted else ""
+                lines.append(f"{label:24}{figures[name]:10.1f}{later}")
+    if adapted:
+        lines.append(
+            f"Update {'accepted' if after['accepted'] else 'declined'}: {after['reason']}."
+        )
+    elif config.online.queries:
+        lines.append(
+            f"No environment, so the budget of {config.online.queries} queries is for: "
+            f"pgo2 ask {config.run.dir} --obs=..."
+        )
+    return "\n".join([*lines, f"Run folder: {config.run.dir}"])

@@ -1,0 +1,119 @@
+"""Maximising a concave function over a box, for a batch of independent problems."""
+
+from collections.abc import Callable
+from typing import NamedTuple, Protocol
+
+import torch
+from torch import Tensor
+
+Bound = Tensor | float
+ValueAndGradient = Callable[[Tensor], tuple[Tensor, Tensor]]
+
+# A trial may lose this share of the value to rounding and still count as no worse. Near the top
+# the values differ by less than float32 resolves, while the gradients still point the way.
+_ROUNDING = 1e-6
+_TINY = 1e-12
+
+
+class Solution(NamedTuple):
+    action: Tensor  # (..., action size)
+    value: Tensor  # (...)
+    gap: Tensor  # (...); for a concave objective, max − value ≤ gap
+
+
+class TwiceDifferentiable(Protocol):
+    def value_and_gradient(self, actions: Tensor) -> tuple[Tensor, Tensor]: ...
+
+    def hessian(self, actions: Tensor) -> Tensor: ...
+
+
+def optimality_gap(action: Tensor, gradient: Tensor, low: Bound, high: Bound) -> Tensor:
+    """max over the box of g·(x − a). A concave function lies under its tangent plane."""
+    return torch.maximum(gradient * (low - action), gradient * (high - action)).sum(-1)
+
+
+def projected_gradient(
+    objective: ValueAndGradient,
+    start: Tensor,
+    iterations: int,
+    low: Bound = -1.0,
+    high: Bound = 1.0,
+    tolerance: float | None = None,
+) -> Solution:
+    """Projected ascent with a Barzilai-Borwein step for each row, one evaluation an iteration.
+
+    Without a tolerance nothing branches on the data, so the loop exports as a static graph.
+    """
+    action = _project(start, low, high)
+    value, gradient = objective(action)
+    step = 0.5 / (gradient.abs().amax(-1, keepdim=True) + _TINY)
+    for _ in range(iterations):
+        if _closed(action, gradient, low, high, tolerance):
+            break
+        trial = _project(action + step * gradient, low, high)
+        trial_value, trial_gradient = objective(trial)
+        accept = _no_worse(trial_value, value)
+        move = trial - action
+        bend = (move * (gradient - trial_gradient)).sum(-1, keepdim=True)
+        secant = move.square().sum(-1, keepdim=True) / bend.clamp(min=_TINY**2)
+        limit = torch.where(accept[..., None], 8 * step, step / 2).clamp(max=1 / _TINY)
+        step = torch.where(bend > 0, torch.minimum(secant, limit), limit)
+        action = torch.where(accept[..., None], trial, action)
+        gradient = torch.where(accept[..., None], trial_gradient, gradient)
+        value = torch.where(accept, trial_value, value)
+    return Solution(action, value, optimality_gap(action, gradient, low, high))
+
+
+def projected_newton(
+    objective: TwiceDifferentiable,
+    start: Tensor,
+    iterations: int,
+    low: Bound = -1.0,
+    high: Bound = 1.0,
+    tolerance: float | None = None,
+) -> Solution:
+    """Bertsekas (1982): Newton on the free coordinates, a scaled gradient on those at a bound.
+
+    Each row has its own Levenberg damping in place of a line search, so that an iteration is
+    one evaluation. The damping scales with the gradient, and so vanishes at the optimum.
+    """
+    action = _project(start, low, high)
+    value, gradient = objective.value_and_gradient(action)
+    identity = torch.eye(action.shape[-1], dtype=action.dtype, device=action.device)
+    damping = torch.full_like(value, 0.25)
+    for _ in range(iterations):
+        if _closed(action, gradient, low, high, tolerance):
+            break
+        pressing = ((action - low < 1e-4) & (gradient < 0)) | (
+            (high - action < 1e-4) & (gradient > 0)
+        )
+        free = (~pressing).to(action.dtype)
+        coupled = torch.maximum(free[..., :, None] * free[..., None, :], identity)
+        curvature = -objective.hessian(action) * coupled
+        ridge = damping * (gradient * free).abs().amax(-1) + _TINY
+        ridge = ridge + _ROUNDING * curvature.diagonal(dim1=-2, dim2=-1).amax(-1)
+        direction = torch.linalg.solve(curvature + ridge[..., None, None] * identity, gradient)
+        trial = _project(action + direction, low, high)
+        trial_value, trial_gradient = objective.value_and_gradient(trial)
+        accept = _no_worse(trial_value, value)
+        damping = torch.where(accept, damping / 2, damping * 8)
+        action = torch.where(accept[..., None], trial, action)
+        gradient = torch.where(accept[..., None], trial_gradient, gradient)
+        value = torch.where(accept, trial_value, value)
+    return Solution(action, value, optimality_gap(action, gradient, low, high))
+
+
+def _project(action: Tensor, low: Bound, high: Bound) -> Tensor:
+    return action.clamp(min=low).clamp(max=high)
+
+
+def _no_worse(trial: Tensor, current: Tensor) -> Tensor:
+    return trial >= current - _ROUNDING * (1 + current.abs())
+
+
+def _closed(
+    action: Tensor, gradient: Tensor, low: Bound, high: Bound, tolerance: float | None
+) -> bool:
+    if tolerance is None:
+        return False
+    return bool((optimality_gap(action, gradient, low, high) <= tolerance).all())

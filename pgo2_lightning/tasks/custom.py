@@ -1,0 +1,99 @@
+"""A user's own system: a log, and either a Gymnasium environment or just its action space."""
+
+import gymnasium as gym
+import numpy as np
+
+from pgo2_lightning.data.spaces import ActionSpace, BoxActions, DiscreteActions
+from pgo2_lightning.errors import UserError
+from pgo2_lightning.tasks.config import TaskConfig
+from pgo2_lightning.tasks.task import Start, Task
+
+
+class CustomTask(Task):
+    def __init__(self, config: TaskConfig, first_seed: int, episodes: int) -> None:
+        self.config = config
+        self.has_env = config.env_id is not None
+        self.seeds = range(first_seed, first_seed + episodes)
+        stated = _stated_space(config)
+        if self.has_env:
+            with self.make_env() as env:
+                self.state_size = int(np.prod(env.observation_space.shape or ()))
+                self.space = stated or _space_of(env.action_space)
+        elif stated is not None:
+            self.space = stated
+        else:
+            raise UserError(
+                "task=custom needs task.env_id, or task.action_low and task.action_high, "
+                "or task.action_count."
+            )
+
+    def make_env(self) -> gym.Env:
+        assert self.config.env_id is not None
+        try:
+            return _AsLogged(gym.make(self.config.env_id, **self.config.env_kwargs))
+        except (gym.error.Error, ImportError, TypeError) as error:
+            raise UserError(f"task.env_id={self.config.env_id}: {error}") from error
+
+    def starts(self) -> dict[str, list[Start]]:
+        return (
+            {"resets": [Start(seed) for seed in self.seeds]} if self.has_env and self.seeds else {}
+        )
+
+
+class _AsLogged(gym.ObservationWrapper):
+    """Observations as a log holds them, in one float32 row; actions as the environment wants."""
+
+    def __init__(self, env: gym.Env) -> None:
+        super().__init__(env)
+        size = _row_size(env.observation_space)
+        self.observation_space = gym.spaces.Box(-np.inf, np.inf, (size,), np.float32)
+
+    def observation(self, observation: object) -> np.ndarray:
+        if isinstance(observation, dict):
+            observation = tuple(observation[key] for key in sorted(observation))
+        if isinstance(observation, tuple):
+            return np.concatenate([self.observation(part) for part in observation])
+        return np.array(observation, dtype=np.float32).ravel()
+
+    def step(self, action: object) -> tuple:
+        space = self.action_space
+        if isinstance(space, gym.spaces.Box):
+            return super().step(np.array(action, dtype=space.dtype).reshape(space.shape))
+        return super().step(np.asarray(action).item())
+
+
+def _row_size(space: gym.Space) -> int:
+    if isinstance(space, gym.spaces.Dict):
+        return sum(map(_row_size, space.values()))
+    if isinstance(space, gym.spaces.Tuple):
+        return sum(map(_row_size, space))
+    if space.shape is None:
+        raise UserError(f"Observations must be numbers of a fixed shape, not {space}.")
+    return int(np.prod(space.shape))
+
+
+def _space_of(space: gym.Space) -> ActionSpace:
+    if isinstance(space, gym.spaces.Discrete):
+        return DiscreteActions(int(space.n), int(space.start))
+    if not isinstance(space, gym.spaces.Box):
+        raise UserError(f"Actions must be a Box or Discrete, and this environment's are {space}.")
+    if not space.is_bounded():
+        raise UserError(
+            "This environment's actions are unbounded. Set task.action_low and task.action_high."
+        )
+    return BoxActions(tuple(space.low.ravel().tolist()), tuple(space.high.ravel().tolist()))
+
+
+def _stated_space(config: TaskConfig) -> ActionSpace | None:
+    low, high = config.action_low, config.action_high
+    if config.action_count is not None:
+        if low is not None or high is not None:
+            raise UserError("Set task.action_count, or task.action_low and action_high; not both.")
+        return DiscreteActions(config.action_count)
+    if low is None and high is None:
+        return None
+    if not low or not high or len(low) != len(high):
+        raise UserError("task.action_low and task.action_high each need one number per action.")
+    if not (np.isfinite([low, high]).all() and np.less(low, high).all()):
+        raise UserError(f"task.action_low {low} must be finite and below task.action_high {high}.")
+    return BoxActions(tuple(low), tuple(high))
