@@ -20,7 +20,7 @@ class AlgoConfig:
 class OfflineConfig:
     """How long and how fast the offline phase trains."""
 
-    steps: int = 4000  # updates of Q
+    steps: int = 3000  # updates of Q
     batch_size: int = 256  # on each rank
     lr: float = 2e-3
     cosine_decay: bool = True  # of every learning rate, to zero

@@ -43,7 +43,7 @@ class OnlineQueries(Callback):
         def act() -> Query:
             assert self._env is not None
             after, reward, terminated, truncated, _ = self._env.step(proposal.action)
-            if not np.isfinite([*np.ravel(after), reward]).all():
+            if not np.isfinite(np.append(after, float(reward))).all():
                 raise UserError(
                     f"Query {batch.step + 1}: the environment answered action {proposal.action} "
                     f"with reward {reward} and observation {after}, which are not all finite."

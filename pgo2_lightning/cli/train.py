@@ -42,7 +42,7 @@ def run(arguments: argparse.Namespace) -> int:
 
     sweep = parse(arguments.settings, arguments.multirun)
     configs = (
-        _sweep(sweep, arguments.conf) if arguments.multirun else [compose(*sweep, arguments.conf)]
+        _sweep(sweep, arguments.conf) if arguments.multirun else [compose(sweep[0], arguments.conf)]
     )
     if arguments.show:
         print("---\n".join(map(to_yaml, configs)), end="")

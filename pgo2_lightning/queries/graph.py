@@ -38,7 +38,7 @@ class StateGraph:
         self._refuted: set[_Key] = set()
         self._moves = self._usual_moves() if guess else {}
         outcomes = [self._check_move(edge) for edge in edges]
-        self.reliability = float(np.mean([hit for hit in outcomes if hit is not None] or [0.0]))
+        self.reliability = float(np.mean([hit for hit in outcomes if hit is not None] or [False]))
         self._hits: dict[Edge, bool] = {}
 
     def node(self, state: np.ndarray) -> int:
@@ -82,7 +82,7 @@ class StateGraph:
     @property
     def miss_rate(self) -> float:
         """How often the usual move was wrong about a query. No query shapes the usual moves."""
-        return 1 - float(np.mean(list(self._hits.values()) or [1.0]))
+        return 1 - float(np.mean(list(self._hits.values()) or [True]))
 
     def guess(self, state: np.ndarray, action: int) -> np.ndarray | None:
         """Where the usual move leads, unless there is reason to doubt that it can."""

@@ -26,7 +26,7 @@ def graph_lessons(graph: StateGraph, offline: Policy) -> Lessons:
     before = np.nan_to_num(graph.table.action_values(units.value.gamma), nan=worst)
     regret_before = before.max(1) - before[logged, chosen[logged]]
     regret = q[logged].max(1) - q[logged, chosen[logged]]
-    taught = (risks < 1).any(1)
+    taught = risks.min(1) < 1
     taught[logged] = regret > regret_before + 1e-3 * np.abs(rewards).max()
 
     # The risk of a guess settles which action is best. As a value it would dwarf the log's.

@@ -27,7 +27,7 @@ SHORTHANDS = {"task": "task.name", "algo": "algo.name"}
 
 def flatten(tree: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
     """Nested sections as dotted keys. A key's own value stays whole, even if it is a mapping."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for name, value in tree.items():
         key = f"{prefix}{name}"
         if isinstance(value, Mapping) and key not in KEYS:
