@@ -1,7 +1,14 @@
 """PGO²: the best policy that a log and a few dozen real tries can buy."""
 
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from pgo2_lightning.data.loading import load_transitions
+    from pgo2_lightning.data.transitions import Transitions
+    from pgo2_lightning.errors import UserError
+    from pgo2_lightning.runs.campaign import QueryCampaign
+    from pgo2_lightning.runs.loading import load_policy
 
 # Loaded on first use, so that `pgo2 --help` and `pgo2 status` do not wait for torch.
 _HOMES = {
@@ -9,9 +16,10 @@ _HOMES = {
     "Transitions": "data.transitions",
     "load_transitions": "data.loading",
     "load_policy": "runs.loading",
+    "QueryCampaign": "runs.campaign",
 }
 
-__all__ = ["Transitions", "UserError", "load_policy", "load_transitions"]
+__all__ = ["QueryCampaign", "Transitions", "UserError", "load_policy", "load_transitions"]
 
 
 def __getattr__(name: str) -> Any:

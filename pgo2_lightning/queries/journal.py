@@ -23,6 +23,23 @@ class Query:
     truncated: bool = False
     anchor_row: int | None = None  # the matched transition's index in the log
     anchor_distance: float | None = None
+    # The learner's checkpoint is keyed on a query's repr, so bookkeeping stays out of it.
+    proposed: list[float] | int | None = field(default=None, repr=False, compare=False)  # by `ask`
+    told_at: str | None = field(default=None, repr=False, compare=False)
+
+
+@dataclass(frozen=True)
+class Pending:
+    """An action that `ask` proposed, with all that is needed to show it again."""
+
+    number: int
+    observation: list[Any]
+    limits: dict[str, list[Any]]  # low and high, or allowed
+    action: list[float] | int
+    anchor_row: int | None
+    anchor: dict[str, Any] | None  # as shown to the user
+    unusualness: float
+    prefers_reset: bool
 
 
 @dataclass
@@ -32,6 +49,9 @@ class Journal:
     path: Path
     queries: list[Query] = field(default_factory=list)
     environment: list[Any] | None = None  # a simulator's state after the last query
+    # Proposals for the next query. The last stands, but someone may have acted on any of them.
+    pending: list[Pending] = field(default_factory=list)
+    corrected: list[Query] = field(default_factory=list)  # as they stood before each correction
 
     @classmethod
     def open(cls, path: Path) -> "Journal":
@@ -40,13 +60,22 @@ class Journal:
         content = read_json(path, FORMAT)
         try:
             return cls(
-                path, [Query(**entry) for entry in content["queries"]], content["environment"]
+                path,
+                [Query(**entry) for entry in content["queries"]],
+                content["environment"],
+                [Pending(**entry) for entry in content.get("pending", [])],
+                [Query(**entry) for entry in content.get("corrected", [])],
             )
         except (KeyError, TypeError) as error:
             raise UserError(f"{path} is damaged: {error}") from error
 
     def save(self) -> None:
-        queries = [asdict(query) for query in self.queries]
-        write_json(
-            self.path, {"format": FORMAT, "queries": queries, "environment": self.environment}
-        )
+        self.pending = [entry for entry in self.pending if entry.number > len(self.queries)]
+        content = {
+            "format": FORMAT,
+            "queries": [asdict(query) for query in self.queries],
+            "environment": self.environment,
+            "pending": [asdict(entry) for entry in self.pending],
+            "corrected": [asdict(query) for query in self.corrected],
+        }
+        write_json(self.path, content)

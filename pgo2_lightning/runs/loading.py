@@ -1,17 +1,20 @@
 """Opening what a run has learned, and adding to it."""
 
+from contextlib import suppress
+from dataclasses import replace
 from os import PathLike
 
 import torch
 
 from pgo2_lightning.data.storage import open_log
 from pgo2_lightning.data.transitions import Transitions
+from pgo2_lightning.errors import UserError
 from pgo2_lightning.policies.policy import Policy
 from pgo2_lightning.queries.guard import Verdict
-from pgo2_lightning.queries.journal import Query
+from pgo2_lightning.queries.journal import Journal, Query
 from pgo2_lightning.queries.learner import OnlineLearner
 from pgo2_lightning.runs.config import Config
-from pgo2_lightning.runs.folder import OFFLINE, PolicyHistory, RunFolder
+from pgo2_lightning.runs.folder import OFFLINE, RunFolder
 
 
 def load_policy(run: str | PathLike[str]) -> Policy:
@@ -34,19 +37,35 @@ def open_learner(
     )
     for query in queries:
         learner.record(query)
-    learner.restore(folder.online_checkpoint)
+    with suppress(UserError):  # a damaged checkpoint costs only the time to learn again
+        learner.restore(folder.online_checkpoint)
     return learner
 
 
-def adopt(folder: RunFolder, policy: Policy, queries: int, verdict: Verdict) -> str:
+def adopt(
+    folder: RunFolder, policy: Policy, queries: int, verdict: Verdict, steps: int | None = None
+) -> str:
     """Make an accepted policy the current one, and return its name. Earlier ones stay."""
     history = folder.history()
-    if _same_weights(policy, Policy.load(folder.policy())):
-        return history.current
-    name = f"adapted-{len(history.versions)}"
-    policy.save(folder.policy(name))
-    entry = {"name": name, "queries": queries, "reason": verdict.reason, "after": history.current}
-    folder.write_history(PolicyHistory(name, [*history.versions, entry]))
+    versions = {version["name"]: version for version in history.versions}
+    twins = (
+        name
+        for name, version in versions.items()
+        if version["queries"] == queries
+        and folder.policy(name).exists()
+        and _same_weights(policy, Policy.load(folder.policy(name)))
+    )
+    name = next(twins, f"adapted-{len(versions)}")
+    if name not in versions:
+        policy.save(folder.policy(name))
+    versions[name] = {
+        "name": name,
+        "queries": queries,
+        "corrections": len(Journal.open(folder.journal).corrected),
+        "steps": steps,
+        "reason": verdict.reason,
+    }
+    folder.write_history(replace(history.switched(name), versions=list(versions.values())))
     return name
 
 

@@ -1,0 +1,27 @@
+"""Fit a new policy to the queries so far, and make it current if it passes its checks.
+
+A declined update changes nothing, and the exit status is still 0. Earlier policies are kept.
+"""
+
+import argparse
+
+from pgo2_lightning.cli.campaign_text import add_run, report
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_run(parser)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from pgo2_lightning.runs.campaign import QueryCampaign
+
+    adapted = QueryCampaign(arguments.run).adapt()
+    lines = [
+        f"Update from {adapted.queries} queries {'accepted' if adapted.accepted else 'declined'}: "
+        f"{adapted.reason}.",
+        *(f"  {name}: {value:.4g}" for name, value in adapted.checks.items()),
+        f"The current policy is still {adapted.policy}."
+        if adapted.policy == adapted.previous
+        else f"The current policy is now {adapted.policy}; {adapted.previous} is kept.",
+    ]
+    report(arguments, adapted, lines + adapted.notes)

@@ -1,0 +1,55 @@
+"""Show the budget, the queries so far, and which policy is current."""
+
+import argparse
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from pgo2_lightning.cli.campaign_text import add_run, named, report
+
+if TYPE_CHECKING:
+    from pgo2_lightning.runs.campaign_reports import Status
+
+_LATEST = 5
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_run(parser)
+    parser.add_argument("--all", action="store_true", help=f"list all, not the last {_LATEST}")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from pgo2_lightning.runs.campaign import QueryCampaign
+
+    status = QueryCampaign(arguments.run).status()
+    report(arguments, status, _describe(status, arguments.all))
+
+
+def _describe(status: "Status", every_query: bool) -> Iterator[str]:
+    from pgo2_lightning.queries.entries import shown
+
+    yield f"Queries used: {status.used} of {status.budget}. Left: {status.remaining}."
+    yield f"Observation: {', '.join(status.observation_names)}"
+    yield f"Action: {', '.join(status.action_names)}"
+    for query in status.queries if every_query else status.queries[-_LATEST:]:
+        remarks = [name for name in ("terminated", "truncated") if query[name]]
+        if query["proposed"] not in (None, query["action"]):
+            remarks.append(f"proposed {shown(query['proposed'])}")
+        if query["earlier"]:
+            remarks.append("corrected")
+        yield (
+            f"{query['query']:4}  obs {shown(query['observation'])}  "
+            f"action {shown(query['action'])}  reward {shown(query['reward'])}  "
+            f"next {shown(query['next_observation'])}"
+            + (f"  ({', '.join(remarks)})" if remarks else "")
+        )
+    if (pending := status.pending) is not None:
+        yield (
+            f"Pending: query {pending.query}, {named(pending.named_action)} in the state "
+            f"{named(pending.observation)}."
+        )
+    yield "Policies:"
+    for policy in status.policies:
+        origin = f"{policy['queries']} queries" if policy["queries"] else "the log alone"
+        current = " (current)" if policy["name"] == status.policy else ""
+        yield f"  {policy['name']}, from {origin}{current}"
+    yield from status.notes

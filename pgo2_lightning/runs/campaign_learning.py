@@ -1,0 +1,81 @@
+"""The two steps of a campaign that need torch. The caller holds the folder's lock."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import numpy as np
+import torch
+
+from pgo2_lightning.queries.entries import Columns
+from pgo2_lightning.queries.guard import Verdict
+from pgo2_lightning.queries.journal import Pending, Query
+from pgo2_lightning.queries.learner import OnlineLearner
+from pgo2_lightning.runs.compose import load_config
+from pgo2_lightning.runs.folder import RunFolder
+from pgo2_lightning.runs.loading import adopt, open_learner
+
+
+def propose(
+    folder: RunFolder,
+    columns: Columns,
+    queries: list[Query],
+    observation: list[Any],
+    limits: dict[str, list[Any]],
+) -> Pending:
+    state = np.array(observation, dtype=np.float32)
+    with _caught_up(folder, queries) as learner:
+        if "allowed" in limits:
+            proposal = learner.propose(state, allowed=limits["allowed"])
+        else:
+            proposal = learner.propose(state, np.array(limits["low"]), np.array(limits["high"]))
+        prefers_reset = bool(learner.prefers_reset(state))
+    log, row, anchor = learner.log, proposal.anchor_row, None
+    if row is not None:
+        anchor = {
+            "row": int(row if log.source_rows is None else log.source_rows[row]),
+            "source": log.source,
+            "observation": columns.named_observation(_as_written(log.observations[row])),
+            "action": columns.named_action(_as_written(log.actions[row])),
+            "distance": proposal.anchor_distance,
+        }
+    return Pending(
+        *(len(queries) + 1, observation, limits, proposal.action),
+        *(row, anchor, proposal.unusualness, prefers_reset),
+    )
+
+
+def adapt(folder: RunFolder, queries: list[Query]) -> Verdict:
+    """Fit a policy to all the queries, and make it current if it passes its checks."""
+    with _caught_up(folder, queries) as learner:
+        fit = learner.begin_final_fit()
+        for step in range(fit.steps):
+            fit.step(step)
+        verdict = learner.judge(fit)
+    if verdict.accepted:
+        steps = learner.learned * learner.config.metric_updates + fit.steps
+        adopt(folder, fit.policy, len(queries), verdict, steps)
+    return verdict
+
+
+@contextmanager
+def _caught_up(folder: RunFolder, queries: list[Query]) -> Iterator[OnlineLearner]:
+    config, threads = load_config(folder.config), torch.get_num_threads()
+    # Sums round differently on another number of threads.
+    torch.set_num_threads(config.trainer.threads)
+    try:
+        with torch.inference_mode(False), torch.enable_grad():
+            learner = open_learner(folder, config, queries)
+            if learner.learned < len(queries):
+                while learner.learned < len(queries):
+                    learner.learn()
+                with suppress(OSError):  # the checkpoint only saves time
+                    learner.save(folder.online_checkpoint)
+            yield learner
+    finally:
+        torch.set_num_threads(threads)
+
+
+def _as_written(values: np.ndarray) -> list[float]:
+    """469.8 in the user's file is 469.79998779296875 in float32."""
+    return [float(str(v)) if values.dtype.kind == "f" else int(v) for v in values.ravel()]
