@@ -1,22 +1,74 @@
-"""Pictures."""
+"""The pictures drawn at the end of each phase, as PNG files and on TensorBoard."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
-from lightning import Callback
+import numpy as np
 from lightning.pytorch.loggers import TensorBoardLogger
+from matplotlib import rc_context
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
+from matplotlib.image import imsave
 
 from pgo2_lightning.data.transitions import Transitions
+from pgo2_lightning.evaluation import plot_grid
+from pgo2_lightning.evaluation.plot_distances import distances_figure
+from pgo2_lightning.evaluation.plot_queries import queries_figure
+from pgo2_lightning.files import replacing
 from pgo2_lightning.policies.policy import Policy
 from pgo2_lightning.queries.journal import Query
+from pgo2_lightning.tasks.gridworld import GridTask
 from pgo2_lightning.tasks.task import Task
 
+_STYLE: dict[Any, Any] = {
+    "text.parse_math": False,  # a column called "$ per $" is a name, not a formula
+    "text.usetex": False,
+    "font.size": 9,
+    "axes.titley": 1.0,  # finding a title's place would take a sixth of the time
+}
 
-class Plots(Callback):
+
+class Plots:
+    """Writes `folder/PHASE_NAME.png`, and the same pixels under the tag `PHASE/NAME`."""
+
     def __init__(
         self, task: Task, log: Transitions, folder: Path, logger: TensorBoardLogger, enabled: bool
     ) -> None:
-        pass
+        self.task, self.log = task, log
+        self.folder, self.logger, self.enabled = folder, logger, enabled
 
     def draw(self, policy: Policy, phase: str, step: int, queries: Sequence[Query]) -> None:
-        pass
+        if not self.enabled:
+            return
+        with rc_context(_STYLE):
+            for name, figure in self._figures(policy, queries):
+                figure.set_dpi(100)
+                canvas = FigureCanvasAgg(figure)
+                canvas.draw()
+                pixels = np.array(canvas.buffer_rgba())
+                with replacing(self.folder / f"{phase}_{name}.png") as draft:
+                    imsave(draft, pixels)
+                tag = f"{phase}/{name}"
+                self.logger.experiment.add_image(tag, pixels[..., :3], step, dataformats="HWC")
+
+    def _figures(self, policy: Policy, queries: Sequence[Query]) -> Iterator[tuple[str, Figure]]:
+        if isinstance(self.task, GridTask):
+            yield "policy", plot_grid.policy_figure(self.task, policy)
+            yield "visits", plot_grid.visits_figure(self.task, policy)
+            yield "distance_maps", plot_grid.distance_maps_figure(self.task, policy)
+            if queries:
+                paths = [(query.observation, query.next_observation) for query in queries]
+                yield "query_paths", plot_grid.query_paths_figure(self.task, paths)
+        asked = [(query.observation, query.action) for query in queries]
+        yield "distances", distances_figure(policy, self.log, asked)
+        if queries:
+            yield (
+                "queries",
+                queries_figure(
+                    self.log,
+                    rewards=[query.reward for query in queries],
+                    anchor_distances=[query.anchor_distance for query in queries],
+                    actions=[query.action for query in queries],
+                ),
+            )
