@@ -2,7 +2,6 @@
 
 import inspect
 from collections.abc import Callable
-from functools import partial
 from pkgutil import resolve_name
 from typing import Any
 
@@ -32,4 +31,12 @@ def load_plugin(key: str, spec: Any, base: type) -> Callable[..., Any]:
         accepted = {float: (int, float), int: (int,), bool: (bool,)}.get(wanted, (object,))
         if not isinstance(value, accepted):
             raise UserError(f"{key}.{name} must be of type {wanted.__name__}, not {value!r}.")
-    return partial(plugin, **settings)
+
+    def build(*arguments: Any) -> Any:
+        try:
+            inspect.signature(plugin).bind(*arguments, **settings)
+        except TypeError as error:
+            raise UserError(f"{key}: {path}: {error}.") from error
+        return plugin(*arguments, **settings)
+
+    return build

@@ -7,8 +7,6 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from pgo2_lightning.errors import UserError
-
 T = TypeVar("T")
 
 
@@ -49,7 +47,7 @@ def average_gradients(parameters: Iterable[Tensor]) -> None:
 
 def descend(optimizer: torch.optim.Optimizer, loss: Tensor) -> None:
     """One step on the mean of the ranks' losses, for this optimizer's parameters alone."""
-    parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
+    parameters = [p for group in optimizer.param_groups for p in group["params"] if p.requires_grad]
     optimizer.zero_grad()
     loss.backward(inputs=parameters)
     average_gradients(parameters)
@@ -65,14 +63,5 @@ def largest(number: int, device: torch.device) -> int:
 
 
 def from_first(compute: Callable[[], T]) -> T:
-    """Rank 0 computes, and every rank gets the value, or the user's error that prevented it."""
-    outcome: T | UserError | None = None
-    if index() == 0:
-        try:
-            outcome = compute()
-        except UserError as error:
-            outcome = error
-    outcome = gather(outcome)[0]
-    if isinstance(outcome, UserError):
-        raise outcome
-    return cast(T, outcome)
+    """Rank 0 computes, and every rank gets the value."""
+    return cast(T, gather(compute() if index() == 0 else None)[0])

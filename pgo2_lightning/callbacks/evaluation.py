@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from lightning import Callback, LightningModule, Trainer
+from lightning import Callback, LightningModule, Trainer, seed_everything
 from torchmetrics import MeanMetric
 
 from pgo2_lightning import ranks
@@ -24,16 +24,19 @@ class Evaluation(Callback):
     """Rollouts in environments of its own, shared out among the ranks."""
 
     def __init__(
-        self, task: Task, log: Transitions, config: EvaluationConfig, every: int, gamma: float
+        self,
+        task: Task,
+        log: Transitions,
+        config: EvaluationConfig,
+        every: int,
+        gamma: float,
+        device: torch.device,
     ) -> None:
         self.task, self.config, self.every = task, config, every
-        self.device = torch.device("cpu")
+        self.device = device
         rows = slice(None, None, len(log) // 512 + 1)
         self._observations, self._actions = log.observations[rows], log.actions[rows]
         self._observed_return = float(discounted_returns(log, gamma)[rows].mean())
-
-    def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
-        self.device = module.device
 
     def on_train_batch_end(
         self, trainer: Trainer, module: LightningModule, outputs: Any, batch: Any, batch_idx: int
@@ -52,6 +55,8 @@ class Evaluation(Callback):
 
     def _measure(self, policy: Policy, starts: list[Start]) -> dict[str, float | None]:
         mine = starts[ranks.index() :: ranks.count()]
+        # For environments that draw from `random` or `np.random`.
+        seed_everything((self.config.first_seed + ranks.index()) % 2**31, verbose=False)
         episodes = roll_out(policy.act, self.task.make_env, mine, self.config.max_steps)
         value, units = policy.units.value, policy.units
         firsts = np.array([episode.observations[0] for episode in episodes], dtype=np.float32)
@@ -67,7 +72,7 @@ class Evaluation(Callback):
         return {"score": reference and reference.score(means["return"]), **means}
 
     def _mean(self, values: list[float]) -> float:
-        metric = MeanMetric().set_dtype(torch.float64).to(self.device)
+        metric = MeanMetric(nan_strategy="disable").set_dtype(torch.float64).to(self.device)
         # A rank with no episode still has to take part in the reduction.
         numbers = torch.tensor(values or [0.0], dtype=torch.float64, device=self.device)
         metric.update(numbers, weight=torch.full_like(numbers, bool(values)))

@@ -30,3 +30,8 @@ class Progress(Callback):
         if self._bar is not None:
             self._bar.close()
         self._bar = None
+
+    def on_exception(
+        self, trainer: Trainer, module: LightningModule, exception: BaseException
+    ) -> None:
+        self.on_train_end(trainer, module)

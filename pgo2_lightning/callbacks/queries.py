@@ -1,11 +1,11 @@
 """Spending the query budget on an environment."""
 
-import warnings
+import sys
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from lightning import Callback, LightningModule, Trainer
+from lightning import Callback, LightningModule, Trainer, seed_everything
 
 from pgo2_lightning import ranks
 from pgo2_lightning.algorithms.online import QueryPhase
@@ -42,6 +42,7 @@ class OnlineQueries(Callback):
 
         def act() -> Query:
             assert self._env is not None
+            _seed_globals(learner, "step")
             after, reward, terminated, truncated, _ = self._env.step(proposal.action)
             if not np.isfinite(np.append(after, float(reward))).all():
                 raise UserError(
@@ -62,7 +63,7 @@ class OnlineQueries(Callback):
             self.journal.queries.append(query)
             self.journal.environment = take_snapshot(self._env) if self.restore_state else None
             self.journal.save()
-            self._observation = None if terminated or truncated else after
+            self._observation = None if terminated or truncated else np.array(after)
             return query
 
         learner.record(ranks.from_first(act))
@@ -70,29 +71,50 @@ class OnlineQueries(Callback):
     def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         if self._env is not None:
             self._env.close()
+        self._env = None
+
+    def on_exception(
+        self, trainer: Trainer, pl_module: LightningModule, exception: BaseException
+    ) -> None:
+        self.teardown(trainer, pl_module, "fit")
 
     def _observe(self, learner: OnlineLearner) -> np.ndarray:
         if self._env is None:
-            self._env = self.task.make_env()
-            if learner.queries:
-                self._pick_up(self._env, learner.queries[-1])
+            self._env = self._pick_up(learner)
         if self._observation is None or learner.prefers_reset(self._observation):
-            seed = derive_seed(learner.seed, "reset", len(learner.queries)) % 2**31
-            self._observation = self._env.reset(seed=seed)[0]
+            seed = _seed_globals(learner, "reset")
+            # A copy: the environment may write its next observation into the same array.
+            self._observation = np.array(self._env.reset(seed=seed)[0])
         return self._observation
 
-    def _pick_up(self, env: gym.Env, last: Query) -> None:
+    def _pick_up(self, learner: OnlineLearner) -> gym.Env:
+        """A new environment, in the state that the journal's last query left, if that can be."""
+        seed_everything(derive_seed(learner.seed, "make") % 2**31, verbose=False)
+        env = self.task.make_env()
+        if not learner.queries:
+            return env
+        last = learner.queries[-1]
         ended = last.terminated or last.truncated
-        if self.journal.environment is not None:
+        if self.restore_state and self.journal.environment is not None:
             env.reset(seed=0)
-            restore_snapshot(env, self.journal.environment)
-            self._observation = None if ended else np.array(last.next_observation, np.float32)
-        elif self.restore_state and not ended:
-            warnings.warn(
-                f"This environment's state cannot be saved, so query {last.number + 1} begins a "
-                "new episode. No query is repeated.",
-                stacklevel=1,
+            if restore_snapshot(env, self.journal.environment):
+                self._observation = None if ended else np.array(last.next_observation, np.float32)
+                return env
+            env.close()
+            env = self.task.make_env()
+        if self.restore_state and not ended:
+            print(
+                f"This environment's state could not be restored, so query {last.number + 1} "
+                "begins a new episode. No query is repeated.",
+                file=sys.stderr,
             )
+        return env
+
+
+def _seed_globals(learner: OnlineLearner, purpose: str) -> int:
+    """Many environments draw from `random` or `np.random`, whose state no snapshot holds."""
+    seed = derive_seed(learner.seed, purpose, len(learner.queries)) % 2**31
+    return seed_everything(seed, verbose=False)
 
 
 class ControlQueries(Callback):
@@ -104,7 +126,7 @@ class ControlQueries(Callback):
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
         assert isinstance(module, QueryPhase)
         with self.task.make_env() as env:
-            seed = derive_seed(module.learner.seed, "reset", 0) % 2**31
+            seed = _seed_globals(module.learner, "reset")
             module.learner.guide.visit(env.reset(seed=seed)[0])
 
     def on_train_batch_start(

@@ -2,10 +2,12 @@
 
 import signal
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from types import FrameType
 from typing import Any
 
+import torch
 from lightning import Callback, LightningModule, Trainer
 
 from pgo2_lightning import ranks
@@ -13,41 +15,72 @@ from pgo2_lightning import ranks
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
+class Stopped(Exception):
+    """Every rank has stopped on a signal, and the run can be resumed."""
+
+    def __init__(self, signal_number: int) -> None:
+        self.signal_number = signal_number
+
+
+class StopRequest:
+    """A signal only sets a flag, and the ranks agree on it between steps."""
+
+    def __init__(self) -> None:
+        self.signal_number = 0
+
+    @contextmanager
+    def listening(self) -> Iterator[None]:
+        previous = {}
+        if threading.current_thread() is threading.main_thread():
+            previous = {number: signal.signal(number, self._note) for number in _SIGNALS}
+        try:
+            yield
+        finally:
+            for number, handler in previous.items():
+                signal.signal(number, handler)
+
+    def obey(self, device: torch.device) -> None:
+        """Stop every rank if any has had a signal. All of them must call this."""
+        if number := ranks.largest(self.signal_number, device):
+            raise Stopped(number)
+
+    def _note(self, number: int, frame: FrameType | None) -> None:
+        if self.signal_number and number == signal.SIGINT:
+            # A second Ctrl-C does not wait. Lightning would turn KeyboardInterrupt into status 1.
+            raise SystemExit(128 + number)
+        self.signal_number = number
+
+
 class SafeStop(Callback):
-    """A signal only sets a flag. The ranks agree on it between steps, save, and stop together.
+    """Saves every so often, on the last step, and before it obeys a signal."""
 
-    Lightning's own handler would exit with status 0 and no checkpoint, or deadlock the ranks.
-    """
-
-    def __init__(self, save: Callable[[Trainer], None], every: int) -> None:
+    def __init__(self, request: StopRequest, save: Callable[[Trainer], None], every: int) -> None:
+        self.request = request
         self.save = save
         self.every = every
-        self.stopped_by: int | None = None
-        self._received = 0
-        self._previous: dict[int, Any] = {}
 
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
-        if threading.current_thread() is threading.main_thread():
-            self._previous = {number: signal.signal(number, self._note) for number in _SIGNALS}
-        if trainer.received_sigterm:
-            self._received = signal.SIGTERM
+        self.request.obey(module.device)
 
     def on_train_batch_end(
         self, trainer: Trainer, module: LightningModule, outputs: Any, batch: Any, batch_idx: int
     ) -> None:
-        self.stopped_by = ranks.largest(self._received, module.device) or None
+        # A user's callback may end the phase on one rank alone. One reduction settles both.
+        mine = 2 * self.request.signal_number + bool(trainer.should_stop)
+        number, ending = divmod(ranks.largest(mine, module.device), 2)
+        trainer.should_stop = bool(ending)
         step = batch.step + 1
-        if self.stopped_by or step % self.every == 0 or step == trainer.num_training_batches:
+        if number or ending or step % self.every == 0 or step == trainer.num_training_batches:
             self.save(trainer)
-        if self.stopped_by:
-            trainer.should_stop = True
+        if number:
+            raise Stopped(number)
 
-    def on_train_end(self, trainer: Trainer, module: LightningModule) -> None:
-        self.stopped_by = ranks.largest(self._received, module.device) or None
-        for number, handler in self._previous.items():
-            signal.signal(number, handler)
+    def on_save_checkpoint(
+        self, trainer: Trainer, module: LightningModule, checkpoint: dict[str, Any]
+    ) -> None:
+        checkpoint["ended_early"] = trainer.should_stop
 
-    def _note(self, number: int, frame: FrameType | None) -> None:
-        if self._received == number == signal.SIGINT:
-            raise KeyboardInterrupt  # a second Ctrl-C does not wait for the step to end
-        self._received = number
+    def on_load_checkpoint(
+        self, trainer: Trainer, module: LightningModule, checkpoint: dict[str, Any]
+    ) -> None:
+        trainer.should_stop = checkpoint["ended_early"]

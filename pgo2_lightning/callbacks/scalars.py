@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+import torch
 from lightning import Callback, LightningModule, Trainer
 from torch import Tensor
 from torchmetrics import MeanMetric
@@ -11,9 +12,10 @@ from pgo2_lightning.algorithms.online import QueryPhase
 
 
 def write_scalars(trainer: Trainer, figures: Mapping[str, float | None], step: int) -> None:
-    """Straight to the logger: `self.log` costs time on every call, and knows one step axis."""
+    """To the logger and to `callback_metrics`, without the cost of `self.log` on every step."""
+    known = {name: value for name, value in figures.items() if value is not None}
+    trainer.callback_metrics.update({name: torch.tensor(float(x)) for name, x in known.items()})
     if trainer.logger is not None:
-        known = {name: value for name, value in figures.items() if value is not None}
         trainer.logger.log_metrics(known, step)
 
 

@@ -15,7 +15,10 @@ class ActionSolver(Callback):
     def __init__(self, config: SolverConfig, every: int) -> None:
         self.config = config
         self.every = every
-        self.gaps = {"solver/gap_mean": MeanMetric(), "solver/gap_max": MaxMetric()}
+        self.gaps = {
+            "solver/gap_mean": MeanMetric(nan_strategy="disable"),
+            "solver/gap_max": MaxMetric(nan_strategy="disable"),
+        }
 
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
         for metric in self.gaps.values():

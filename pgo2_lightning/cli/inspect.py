@@ -8,32 +8,15 @@ It takes the same data.* and task.* settings as `pgo2 train`:
 
 import argparse
 import json
-import math
 import textwrap
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 from pgo2_lightning.data.config import DataConfig
-from pgo2_lightning.data.spaces import ActionSpace, BoxActions, DiscreteActions
-from pgo2_lightning.errors import UserError, unknown_name
-from pgo2_lightning.tasks.config import TaskConfig
+from pgo2_lightning.data.spaces import ActionSpace
 
 _MOST_COLUMNS = 40
-_LISTS = (
-    "data.columns.observations",
-    "data.columns.actions",
-    "data.columns.next_observations",
-    "task.action_low",
-    "task.action_high",
-)
-
-
-@dataclass
-class _Settings:
-    data: DataConfig = field(default_factory=DataConfig)
-    task: TaskConfig = field(default_factory=TaskConfig)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -65,66 +48,16 @@ def run(arguments: argparse.Namespace) -> None:
         print("\n".join(_report(summary)))
 
 
-def _configure(settings: list[str]) -> tuple[DataConfig, ActionSpace | None]:
-    from omegaconf import OmegaConf
-    from omegaconf.errors import OmegaConfBaseException
-    from yaml import YAMLError
+def _configure(arguments: list[str]) -> tuple[DataConfig, ActionSpace | None]:
+    from pgo2_lightning.runs.checks import check_values
+    from pgo2_lightning.runs.compose import layered, parse
+    from pgo2_lightning.tasks.custom import CustomTask, stated_space
 
-    config = OmegaConf.structured(_Settings)
-    keys = list(_keys(asdict(_Settings())))
-    for setting in settings:
-        key, equals, text = setting.partition("=")
-        if not equals:
-            raise UserError(f"A setting is KEY=VALUE, not {setting!r}.")
-        key = "task.name" if key == "task" else key
-        if key not in keys and not key.startswith("task.env_kwargs"):
-            raise unknown_name("key", key, keys)
-        if key in _LISTS and not text.startswith("[") and text != "null":
-            text = f"[{text}]"
-        try:
-            config = OmegaConf.merge(config, OmegaConf.from_dotlist([f"{key}={text}"]))
-            OmegaConf.resolve(config)
-        except (OmegaConfBaseException, YAMLError) as error:
-            raise UserError(f"{setting}: {str(error).splitlines()[0]}") from error
-    chosen = cast(_Settings, OmegaConf.to_object(config))
-    return chosen.data, _space(chosen.task)
-
-
-def _keys(tree: dict[str, Any], prefix: str = "") -> Iterator[str]:
-    for key, value in tree.items():
-        if isinstance(value, dict):
-            yield from _keys(value, f"{prefix}{key}.")
-        else:
-            yield prefix + key
-
-
-def _space(task: TaskConfig) -> ActionSpace | None:
-    if task.env_id is not None:
-        import gymnasium as gym
-
-        try:
-            with gym.make(task.env_id, **task.env_kwargs) as env:
-                space = env.action_space
-        except (gym.error.Error, ImportError, TypeError) as error:
-            raise UserError(f"task.env_id={task.env_id}: {error}") from error
-        if isinstance(space, gym.spaces.Discrete):
-            return DiscreteActions(int(space.n), int(space.start))
-        if isinstance(space, gym.spaces.Box) and space.is_bounded():
-            return BoxActions(tuple(space.low.ravel().tolist()), tuple(space.high.ravel().tolist()))
-        raise UserError(f"task.env_id={task.env_id}: {space} is neither discrete nor a finite box.")
-    low, high = task.action_low or [], task.action_high or []
-    if task.action_count is not None:
-        if low or high or task.action_count < 1:
-            raise UserError("task.action_count must be 1 or more, and excludes action bounds.")
-        return DiscreteActions(task.action_count)
-    if len(low) != len(high) or not all(
-        -math.inf < least <= most < math.inf for least, most in zip(low, high, strict=True)
-    ):
-        raise UserError(
-            "task.action_low and task.action_high need a finite number for each action, "
-            "with the low one first."
-        )
-    return BoxActions(tuple(low), tuple(high)) if low else None
+    config = layered(*parse(arguments))
+    check_values(config)
+    if config.task.env_id is None:
+        return config.data, stated_space(config.task)
+    return config.data, CustomTask(config.task, first_seed=0, episodes=0).space
 
 
 def _report(summary: dict[str, Any]) -> Iterator[str]:

@@ -9,8 +9,8 @@
 """
 
 import argparse
-import os
 import re
+import secrets
 import shlex
 import sys
 from datetime import datetime
@@ -21,9 +21,6 @@ from pgo2_lightning.errors import UserError
 
 if TYPE_CHECKING:
     from pgo2_lightning.runs.config import Config
-
-# Lightning starts the other ranks by running the command again; they must find the same folder.
-_FOLDER_VARIABLE = "PGO2_RUN_DIR"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -41,62 +38,72 @@ def run(arguments: argparse.Namespace) -> int:
     from pgo2_lightning.runs.compose import compose, parse, to_yaml
 
     sweep = parse(arguments.settings, arguments.multirun)
-    configs = (
-        _sweep(sweep, arguments.conf) if arguments.multirun else [compose(sweep[0], arguments.conf)]
-    )
+    if arguments.multirun:
+        root, configs = _sweep(sweep, arguments.conf)
+        again = ["--multirun", *arguments.settings, *([f"run.dir={root}"] if root else [])]
+        again += [] if arguments.conf == Path("conf") else [f"--conf={arguments.conf}"]
+    else:
+        configs = [compose(sweep[0], arguments.conf)]
     if arguments.show:
         print("---\n".join(map(to_yaml, configs)), end="")
         return 0
-    for config in configs:
-        config.run.dir = config.run.dir or _new_folder(config)
-        if status := _train(config):
-            return status
-    return 0
+    if not arguments.multirun:
+        configs[0].run.dir = configs[0].run.dir or _new_folder(configs[0])
+        again = [f"run.dir={configs[0].run.dir}"]
+    return _train(configs, shlex.join(["pgo2", "train", *again, "resume=true"]))
 
 
-def _train(config: "Config") -> int:
+def _train(configs: list["Config"], resume_command: str) -> int:
+    from pgo2_lightning.callbacks.safe_stop import Stopped
+    from pgo2_lightning.runs.launch import own_rank
     from pgo2_lightning.runs.results import summary
-    from pgo2_lightning.runs.training import Stopped, is_first_rank, train
+    from pgo2_lightning.runs.training import refuse_if_used, train
 
-    # Lightning kills every rank as soon as another exits with an error, so only the first reports.
+    for config in configs[1:]:
+        refuse_if_used(config)
+    first = own_rank(configs[0].trainer) == 0
     try:
-        results = train(config)
+        for config in configs:
+            results = train(config)
+            if first:
+                print(summary(config, results), flush=True)
     except Stopped as stop:
-        if is_first_rank():
-            command = shlex.join(["pgo2", "train", f"run.dir={config.run.dir}", "resume=true"])
-            print(f"Stopped and saved. Go on with: {command}", file=sys.stderr)
+        # A launcher kills every rank as soon as one exits with an error, so only the first does.
+        if first:
+            print(f"Stopped and saved. Go on with: {resume_command}", file=sys.stderr)
             return 128 + stop.signal_number
-    except UserError:
-        if is_first_rank():
-            raise
-    else:
-        if is_first_rank():
-            print(summary(config, results))
     return 0
 
 
-def _sweep(sweep: list[dict[str, Any]], conf: Path) -> list["Config"]:
-    """Every config is checked before the first runs. Each gets a folder named for its values."""
+def _sweep(sweep: list[dict[str, Any]], conf: Path) -> tuple[str | None, list["Config"]]:
+    """The folder chosen if none was given, and every run's config, checked before any starts."""
     from pgo2_lightning.runs.compose import compose
 
     varied = [key for key in sweep[0] if any(run[key] != sweep[0][key] for run in sweep)]
-    configs, stamp = [], f"runs/sweep-{datetime.now():%Y%m%d-%H%M%S}"
+    configs, chosen = [], None
     for number, settings in enumerate(sweep):
-        root = compose(settings | {"resume": False}, conf).run.dir or stamp
+        fresh = compose(settings | {"resume": False}, conf)
+        if fresh.trainer.devices * fresh.trainer.num_nodes > 1:
+            raise UserError("--multirun takes one rank. For several, start each run on its own.")
+        root = fresh.run.dir
+        if not root:
+            if settings.get("resume"):
+                raise UserError("resume=true needs run.dir=FOLDER.")
+            root = chosen = chosen or _stamped("sweep")
         name = "_".join([str(number), *(f"{key}-{settings[key]}" for key in varied)])
         folder = Path(root) / re.sub(r"[^\w.-]+", "-", name.replace(".name-", "-"))[:120]
         configs.append(compose(settings | {"run.dir": str(folder)}, conf))
-    if any(config.trainer.devices * config.trainer.num_nodes > 1 for config in configs):
-        raise UserError("--multirun runs one rank at a time: each rank would start its own sweep.")
-    return configs
+    return chosen, configs
 
 
 def _new_folder(config: "Config") -> str:
-    if config.trainer.devices * config.trainer.num_nodes > 1:
-        if _FOLDER_VARIABLE in os.environ:
-            return os.environ[_FOLDER_VARIABLE]
-        if {"LOCAL_RANK", "SLURM_PROCID"} & os.environ.keys() or config.trainer.num_nodes > 1:
-            raise UserError("Ranks started by a launcher need one shared run.dir=FOLDER.")
-    name = f"{config.task.name}-{config.algo.name}-{datetime.now():%Y%m%d-%H%M%S}"
-    os.environ[_FOLDER_VARIABLE] = folder = f"runs/{name}"
-    return folder
+    from pgo2_lightning.runs.launch import started_by_launcher
+
+    if started_by_launcher(config.trainer):
+        raise UserError("Ranks started by a launcher need one shared run.dir=FOLDER.")
+    return _stamped(f"{config.task.name}-{config.algo.name}")
+
+
+def _stamped(name: str) -> str:
+    """The random part keeps apart jobs that start in the same second."""
+    return f"runs/{name}-{datetime.now():%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"

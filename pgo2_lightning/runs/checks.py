@@ -35,7 +35,7 @@ _RULES = {key: (words, holds) for words, holds, keys in _RANGES for key in keys.
 _CUSTOM_ONLY = ("env_id", "env_kwargs", "action_low", "action_high", "action_count")
 
 
-def check(config: Config) -> None:
+def check_values(config: Config) -> None:
     for key in KEYS:
         value = read(config, key)
         if key in _CHOICES and value not in _CHOICES[key]:
@@ -43,6 +43,10 @@ def check(config: Config) -> None:
         words, holds = _RULES.get(key, ("above 0", lambda x: x > 0))
         if type(value) in (int, float) and not holds(value):
             raise UserError(f"{key} must be {words}, not {value}.")
+
+
+def check(config: Config) -> None:
+    check_values(config)
     if config.task.name == "custom":
         if config.data.path is None:
             raise UserError("task=custom needs a log: data.path=FILE.")

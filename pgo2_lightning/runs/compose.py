@@ -25,7 +25,7 @@ from pgo2_lightning.runs.settings import KEYS, SHORTHANDS, assign, flatten, read
 FORMAT = 1
 _MOST_RUNS = 10_000
 # These leave what has been learned as it is, so a resumed run may change them.
-_FREE = ("resume", "run.", "report.", "trainer.", "callbacks", "online.queries")
+_FREE = ("resume", "run.", "report.", "trainer.", "callbacks", "online.queries", "task.restore_")
 
 Settings = dict[str, Any]
 
@@ -47,9 +47,12 @@ def _parse_one(argument: str, multirun: bool) -> tuple[str, list[Any]]:
         raise UserError(f"'{argument}' is not a setting. Write key=value.")
     key = SHORTHANDS.get(key.lstrip("+"), key.lstrip("+"))
     # A path or a name may hold spaces, brackets, commas or digits, and is meant as typed.
-    literal = KEYS.get(key) in (str, str | None) and text != "null" and text[:1] not in ("'", '"')
+    literal = KEYS.get(key) in (str, str | None) and text[:1] not in ("'", '"')
     if literal:
-        return key, text.split(",") if multirun else [text]
+        values = text.split(",") if multirun else [text]
+        return key, [None if value == "null" else value for value in values]
+    if KEYS.get(key) == list[str] | None and text != "null" and not set(text) & set("'\""):
+        return key, _column_lists(text, multirun)
     try:
         override = OverridesParser.create().parse_override(f"key={text}")
         if not override.is_sweep_override():
@@ -57,22 +60,34 @@ def _parse_one(argument: str, multirun: bool) -> tuple[str, list[Any]]:
         if multirun:
             return key, list(islice(override.sweep_iterator(), _MOST_RUNS + 1))
     except (HydraException, ValueError) as error:
-        raise UserError(f"Cannot read '{argument}'. Quote text that has special signs.") from error
+        hint = f"Put text that has special signs in quotes: {key}=\"'...'\""
+        raise UserError(f"Cannot read '{argument}'. {hint}") from error
     raise UserError(f"'{argument}' has several values. Write a list as [a,b], or add --multirun.")
 
 
+def _column_lists(text: str, multirun: bool) -> list[list[str]]:
+    """Hydra's grammar would refuse `[débit (m³/h)]`, and read `[01]` as a number."""
+    if text.startswith("[") and text.endswith("]"):
+        lists = text[1:-1].split("],[") if multirun else [text[1:-1]]
+    else:
+        lists = text.split(",") if multirun else [text]
+    return [[name.strip() for name in names.split(",") if name.strip()] for names in lists]
+
+
 def compose(settings: Settings, conf: Path) -> Config:
-    if settings.get("resume") is True:
+    if settings.get("resume") is True and "run.dir" in settings:
         return _resumed(settings, conf)
     layers = [_read_yaml(conf / "config.yaml") if (conf / "config.yaml").exists() else {}]
     layers += [_experiment(conf, (layers[0] | settings).get("experiment")), settings]
-    algorithm = next((ly["algo.name"] for ly in layers[::-1] if "algo.name" in ly), "pgo2")
-    return _build(ALGORITHMS.get(str(algorithm), {}), *layers)
+    config = layered(*layers)
+    if config.resume:
+        return _resumed(settings | {"resume": True, "run.dir": config.run.dir}, conf)
+    return _build(ALGORITHMS.get(config.algo.name, {}), *layers)
 
 
 def _resumed(settings: Settings, conf: Path) -> Config:
-    folder = settings.get("run.dir")
-    if folder is None:
+    folder = layered({"run.dir": settings["run.dir"]}).run.dir
+    if not folder:
         raise UserError("resume=true needs run.dir=FOLDER.")
     path = Path(folder) / "config.yaml"
     if not path.exists():
@@ -99,9 +114,9 @@ def _experiment(conf: Path, name: Any) -> Settings:
     known = {path.stem: path for path in (conf / "experiment").glob("*.yaml")}
     if not known:
         raise UserError(f"experiment={name} needs the file {conf / 'experiment' / f'{name}.yaml'}.")
-    if name not in known:
+    if str(name) not in known:
         raise unknown_name("experiment", str(name), known)
-    return _read_yaml(known[name])
+    return _read_yaml(known[str(name)])
 
 
 def _read_yaml(path: Path) -> Settings:
@@ -110,13 +125,13 @@ def _read_yaml(path: Path) -> Settings:
         if not isinstance(tree, dict):
             raise UserError("it must hold `key: value` lines.")
         settings = flatten(tree)
-        _assigned(settings)
+        layered(settings)
     except (yaml.YAMLError, OmegaConfBaseException, UserError, UnicodeError) as error:
         raise UserError(f"{path}: {error}") from error
     return settings
 
 
-def _assigned(*layers: Settings) -> Config:
+def layered(*layers: Settings) -> Config:
     config = Config()
     for layer in layers:
         # Shorter keys first, so that a class is named before its settings are.
@@ -126,7 +141,7 @@ def _assigned(*layers: Settings) -> Config:
 
 
 def _build(*layers: Settings) -> Config:
-    config = _assigned(*layers)
+    config = layered(*layers)
     check(config)
     return config
 

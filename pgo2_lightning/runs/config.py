@@ -16,21 +16,25 @@ from pgo2_lightning.tasks.config import TaskConfig
 
 @dataclass
 class RunConfig:
-    dir: str | None = None  # null: runs/TASK-ALGO-DATE-TIME
-    checkpoint_every: int = 500  # updates; the journal is written after every query
+    """Where the run is kept."""
+
+    dir: str | None = None  # the run's folder; null: a new one in runs/
+    checkpoint_every: int = 500  # offline updates; the journal is written after every query
 
 
 @dataclass
 class TrainerConfig:
+    """What it runs on."""
+
     accelerator: str = "cpu"  # cpu, gpu or auto
     devices: int = 1  # ranks on each node
-    num_nodes: int = 1
+    num_nodes: int = 1  # above 1, start each node with torchrun
     threads: int = 1  # of torch, on each rank; small networks gain little from more
 
 
 @dataclass
 class Config:
-    seed: int = 0
+    seed: int = 0  # of the weights, the minibatches and the queries' resets
     resume: bool = False  # go on with the run in run.dir, under its saved config
     task: TaskConfig = field(default_factory=TaskConfig)
     data: DataConfig = field(default_factory=DataConfig)

@@ -1,6 +1,5 @@
 """Everything that a run reads before it writes: its task, its log and the user's classes."""
 
-import inspect
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -8,8 +7,11 @@ from typing import Any
 import numpy as np
 import torch
 from lightning import Callback
+from lightning.pytorch.callbacks import EarlyStopping
+from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from pgo2_lightning.algorithms.recipe import Recipe
+from pgo2_lightning.callbacks.early_stopping import StopOnReports
 from pgo2_lightning.data.loading import load_configured
 from pgo2_lightning.data.storage import open_log
 from pgo2_lightning.data.transitions import Transitions
@@ -23,7 +25,6 @@ from pgo2_lightning.runs.compose import load_config
 from pgo2_lightning.runs.config import Config
 from pgo2_lightning.runs.folder import OFFLINE, RunFolder
 from pgo2_lightning.runs.settings import flatten
-from pgo2_lightning.runs.trainers import check_devices
 from pgo2_lightning.seeding import derive_seed
 from pgo2_lightning.tasks.custom import CustomTask
 from pgo2_lightning.tasks.gridworld import GridTask
@@ -48,12 +49,9 @@ def make_task(config: Config) -> Task:
 
 
 def read_inputs(config: Config, folder: RunFolder) -> Inputs:
-    check_devices(config.trainer)
     make_strategy(config.online.strategy)
     callbacks = [
-        _build(f"callbacks.{name}", load_plugin(f"callbacks.{name}", spec, Callback))
-        for name, spec in config.callbacks.items()
-        if spec is not None
+        _callback(name, spec) for name, spec in config.callbacks.items() if spec is not None
     ]
     datamodule: Callable[..., Any] = OfflineDataModule
     if config.datamodule is not None:
@@ -73,21 +71,20 @@ def read_inputs(config: Config, folder: RunFolder) -> Inputs:
         torch.manual_seed(derive_seed(config.seed, "weights"))
         units = Units.fit(log, task.space, config.algo.gamma)
         policy = Policy(units, recipe.model(config.model), config.solver.iterations)
-    return Inputs(
-        task, log, recipe, policy, trained, _build("datamodule", datamodule, log), callbacks
-    )
+    # An encoder's dropout or batch statistics would differ between ranks, and after a resume.
+    return Inputs(task, log, recipe, policy.eval(), trained, datamodule(log), callbacks)
 
 
-def _build(key: str, plugin: Callable[..., Any], *arguments: Any) -> Any:
+def _callback(name: str, spec: Any) -> Callback:
     try:
-        inspect.signature(plugin).bind(*arguments)
-    except TypeError as error:
-        raise UserError(f"{key}: {error}.") from error
-    return plugin(*arguments)
+        callback = load_plugin(f"callbacks.{name}", spec, Callback)()
+    except MisconfigurationException as error:
+        raise UserError(f"callbacks.{name}: {error}") from error
+    return StopOnReports(callback) if isinstance(callback, EarlyStopping) else callback
 
 
 def _read_log(config: Config, folder: RunFolder, task: Task) -> Transitions:
-    if config.resume and folder.log.exists():
+    if folder.log.exists():
         return open_log(folder.log)
     log = task.make_log() if config.data.path is None else load_configured(config.data, task.space)
     if task.state_size not in (None, log.observations[0].size):

@@ -1,6 +1,7 @@
 """Setting one dotted key of the config, with its name and its type checked."""
 
-import math
+import os
+import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import fields, is_dataclass
 from types import NoneType, UnionType
@@ -11,6 +12,8 @@ from pgo2_lightning.plugins import TARGET
 from pgo2_lightning.runs.config import Config
 
 _NOUNS = {int: "a whole number", float: "a number", bool: "true or false", str: "text"}
+# A shell leaves the ~ of `run.dir=~/runs/a` alone.
+_FOLDERS = ("run.dir", "offline.from_run")
 
 
 def _leaves(section: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -32,7 +35,7 @@ def flatten(tree: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
         key = f"{prefix}{name}"
         if isinstance(value, Mapping) and key not in KEYS:
             flat |= flatten(value, f"{key}.")
-        else:
+        elif value is not None or not any(known.startswith(f"{key}.") for known in KEYS):
             flat[SHORTHANDS.get(key, key)] = value
     return flat
 
@@ -51,6 +54,10 @@ def assign(config: Config, key: str, value: Any) -> None:
         raise _unknown(key)
     if key == owner:
         value = _convert(key, value, KEYS[key])
+        if get_origin(KEYS[key]) is dict:
+            value = read(config, key) | value
+        elif key in _FOLDERS and value is not None:
+            value = os.path.expanduser(value)  # noqa: PTH111 (Path would also rewrite the rest)
     else:
         value = _nested(read(config, owner), key.removeprefix(f"{owner}.").split("."), value)
     section, _, name = owner.rpartition(".")
@@ -61,7 +68,7 @@ def _nested(present: Any, path: list[str], value: Any) -> Any:
     """`datamodule=module.Class datamodule.x=1` is `{_target_: module.Class, x: 1}`."""
     if not path:
         return value
-    tree = {TARGET: present} if isinstance(present, str) else dict(present or {})
+    tree = present if isinstance(present, dict) else {} if present is None else {TARGET: present}
     return tree | {path[0]: _nested(tree.get(path[0]), path[1:], value)}
 
 
@@ -83,7 +90,7 @@ def _convert(key: str, value: Any, kind: Any) -> Any:
         return [_convert(key, item, get_args(kind)[0]) for item in items]
     if kind is Any or (get_origin(kind) is dict and isinstance(value, dict)):
         return value
-    number = type(value) in (int, float) and math.isfinite(value)
+    number = type(value) in (int, float) and abs(value) <= sys.float_info.max
     if type(value) is kind and (number or kind in (str, bool)):
         return value
     if number and (kind in (float, str) or (kind is int and value == int(value))):

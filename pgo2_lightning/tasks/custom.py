@@ -14,11 +14,12 @@ class CustomTask(Task):
         self.config = config
         self.has_env = config.env_id is not None
         self.seeds = range(first_seed, first_seed + episodes)
-        stated = _stated_space(config)
+        stated = stated_space(config)
         if self.has_env:
             with self.make_env() as env:
                 self.state_size = int(np.prod(env.observation_space.shape or ()))
-                self.space = stated or _space_of(env.action_space)
+                self.space = _space_of(env.action_space) if stated is None else stated
+                _check_within(self.space, env.action_space)
         elif stated is not None:
             self.space = stated
         else:
@@ -58,8 +59,13 @@ class _AsLogged(gym.ObservationWrapper):
     def step(self, action: object) -> tuple:
         space = self.action_space
         if isinstance(space, gym.spaces.Box):
-            return super().step(np.array(action, dtype=space.dtype).reshape(space.shape))
-        return super().step(np.asarray(action).item())
+            values = np.reshape(np.asarray(action), space.shape)
+            whole = np.issubdtype(space.dtype, np.integer)
+            action = (values.round() if whole else values).astype(space.dtype)
+        else:
+            action = np.asarray(action).item()
+        observation, reward, *rest = super().step(action)
+        return observation, np.asarray(reward, dtype=float).item(), *rest
 
 
 def _row_size(space: gym.Space) -> int:
@@ -84,7 +90,24 @@ def _space_of(space: gym.Space) -> ActionSpace:
     return BoxActions(tuple(space.low.ravel().tolist()), tuple(space.high.ravel().tolist()))
 
 
-def _stated_space(config: TaskConfig) -> ActionSpace | None:
+def _check_within(ours: ActionSpace, theirs: gym.Space) -> None:
+    """Stated limits may narrow an environment's actions, and no more."""
+    if isinstance(ours, DiscreteActions):
+        ends = ours.start, ours.start + ours.count - 1
+        if not (isinstance(theirs, gym.spaces.Discrete) and all(map(theirs.contains, ends))):
+            raise UserError(f"task.action_count does not fit the environment's actions, {theirs}.")
+    elif not (
+        isinstance(theirs, gym.spaces.Box)
+        and theirs.low.size == len(ours.low)
+        and (theirs.low.ravel().astype(np.float32) <= np.float32(ours.low)).all()
+        and (theirs.high.ravel().astype(np.float32) >= np.float32(ours.high)).all()
+    ):
+        raise UserError(
+            f"task.action_low and task.action_high do not fit the environment's actions, {theirs}."
+        )
+
+
+def stated_space(config: TaskConfig) -> ActionSpace | None:
     low, high = config.action_low, config.action_high
     if config.action_count is not None:
         if low is not None or high is not None:

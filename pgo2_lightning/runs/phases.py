@@ -1,0 +1,195 @@
+"""The phases in order: offline training, the queries, the final fit. Every rank runs this."""
+
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from lightning import Callback, LightningDataModule, LightningModule, Trainer
+
+from pgo2_lightning import ranks
+from pgo2_lightning.algorithms.online import FinalFitPhase, QueryPhase
+from pgo2_lightning.algorithms.pgo2 import PGO2
+from pgo2_lightning.callbacks.early_stopping import StopOnReports
+from pgo2_lightning.callbacks.evaluation import Evaluation, Measures, tagged
+from pgo2_lightning.callbacks.plots import Plots
+from pgo2_lightning.callbacks.progress import Progress
+from pgo2_lightning.callbacks.queries import ControlQueries, OnlineQueries
+from pgo2_lightning.callbacks.safe_stop import SafeStop, StopRequest
+from pgo2_lightning.callbacks.scalars import Scalars
+from pgo2_lightning.callbacks.solver import ActionSolver
+from pgo2_lightning.datamodules.online import QueryStream
+from pgo2_lightning.errors import UserError
+from pgo2_lightning.policies.policy import Policy
+from pgo2_lightning.queries.journal import Journal, Query
+from pgo2_lightning.queries.learner import OnlineLearner
+from pgo2_lightning.runs import results as reporting
+from pgo2_lightning.runs.board import Board
+from pgo2_lightning.runs.config import Config
+from pgo2_lightning.runs.folder import OFFLINE, RunFolder
+from pgo2_lightning.runs.inputs import Inputs
+from pgo2_lightning.runs.launch import device_of
+from pgo2_lightning.runs.loading import adopt, open_learner
+from pgo2_lightning.runs.trainers import make_trainer
+
+_QUERIES_BETWEEN_CHECKPOINTS = 10
+
+
+class Phases:
+    """The first rank alone writes. A phase is done once its last file is written."""
+
+    def __init__(
+        self, config: Config, folder: RunFolder, inputs: Inputs, request: StopRequest
+    ) -> None:
+        self.config, self.folder, self.inputs, self.request = config, folder, inputs, request
+        self.device, self.writes = device_of(config.trainer), ranks.index() == 0
+        self.logger = Board(folder.path)
+        settings = config.evaluation, config.report.every, config.algo.gamma, self.device
+        self.evaluation = Evaluation(inputs.task, inputs.log, *settings)
+        self.plots = Plots(inputs.task, inputs.log, folder.plots, self.logger, config.report.plots)
+        self.results = folder.read_results() | reporting.header(config, inputs)
+        self.journal = Journal.open(folder.journal)
+        self.budget = config.online.queries if inputs.task.has_env else 0
+
+    def finish(self) -> dict[str, Any]:
+        offline_done = self.folder.policy(OFFLINE).exists() and "offline" in self.results
+        # No rank goes on until all have read the folder, so they agree on what is left to do.
+        self.request.obey(self.device)
+        try:
+            if not offline_done:
+                self.offline(self.inputs.policy)
+                self.request.obey(self.device)
+            if self.budget and self.results["online"].get("budget") != self.budget:
+                self.online(self.inputs.policy)
+                self.request.obey(self.device)
+        finally:
+            self.logger.finalize("finished")
+        if self.writes and not self.config.resume:
+            self.name_idle_rules()
+        return self.results
+
+    def offline(self, policy: Policy) -> None:
+        steps = self.config.offline.steps if self.inputs.trained else self.train_offline(policy)
+        measures = self.evaluation.measure(policy)
+        self.results["offline"] = reporting.phase(measures, steps)
+        self.results["online"] = reporting.phase(measures, steps=0) | {"queries": 0}
+        if self.writes:
+            self.report(policy, "offline", measures, steps, last=not self.budget)
+            self.folder.write_results(self.results)
+            policy.save(self.folder.policy(OFFLINE))
+
+    def train_offline(self, policy: Policy) -> int:
+        config, inputs, checkpoint = self.config, self.inputs, self.folder.offline_checkpoint
+        offline, period = config.offline, config.algo.target_period
+        inputs.datamodule.plan(policy.units, offline.steps, offline.batch_size, period, config.seed)
+        trainer = self.fit(
+            PGO2(policy, inputs.recipe, config.algo, offline, config.metric, config.seed),
+            inputs.datamodule,
+            [self.evaluation],
+            save=lambda trainer: trainer.save_checkpoint(checkpoint, weights_only=False),
+            save_every=config.run.checkpoint_every,
+            report_every=min(config.report.every, offline.steps),
+            checkpoint=checkpoint if checkpoint.exists() else None,
+        )
+        if not all(parameter.isfinite().all() for parameter in policy.parameters()):
+            raise UserError("Training diverged. Lower offline.lr or metric.lr.")
+        return trainer.global_step
+
+    def online(self, offline: Policy) -> None:
+        config, spent = self.config, list(self.journal.queries)
+        learner = open_learner(self.folder, config, spent, self.inputs.log, offline.to(self.device))
+        if learner.learned < self.budget:
+            self.ask(learner)
+        learner.policy.to(self.device)  # a Trainer leaves its module on the CPU
+        fit = learner.begin_final_fit()
+        if fit.steps:
+            # It is short, so it keeps no checkpoint, and a resumed run does it again.
+            every = min(config.report.every, fit.steps)
+            stream = QueryStream(0, fit.steps)
+            self.fit(FinalFitPhase(fit), stream, [], lambda _: None, fit.steps, every)
+        verdict = learner.judge(fit)
+        policy = fit.policy if verdict.accepted else offline
+        measures = self.evaluation.measure(policy)
+        queries = [] if config.online.control else learner.queries
+        steps = learner.learned * config.online.metric_updates + fit.steps
+        self.results["online"] = reporting.phase(measures, steps) | {
+            "queries": len(queries),
+            "budget": self.budget,
+            "accepted": verdict.accepted,
+            "reason": verdict.reason,
+            "checks": verdict.figures,
+        }
+        if self.writes:
+            self.logger.log_metrics(tagged("online", self.results["offline"]["starts"]), 0)
+            self.report(policy, "online", measures, learner.learned, queries, last=True)
+            if verdict.accepted:
+                adopt(self.folder, policy, len(queries), verdict)
+            elif (history := self.folder.history()).current != OFFLINE:
+                # A smaller budget's policy is current, and the results describe the offline one.
+                self.folder.write_history(replace(history, current=OFFLINE))
+            self.folder.write_results(self.results)
+
+    def ask(self, learner: OnlineLearner) -> None:
+        def save(trainer: Trainer) -> None:
+            if self.writes:
+                learner.save(self.folder.online_checkpoint)
+
+        task, first = self.inputs.task, learner.learned
+        asker: Callback = OnlineQueries(task, self.journal, self.config.task.restore_state)
+        if self.config.online.control:
+            asker = ControlQueries(task)
+        stream = QueryStream(first, self.budget)
+        self.logger.skipped_steps = first
+        self.fit(QueryPhase(learner), stream, [asker], save, _QUERIES_BETWEEN_CHECKPOINTS, 1)
+        self.logger.skipped_steps = 0
+
+    def fit(
+        self,
+        module: LightningModule,
+        data: LightningDataModule,
+        own: list[Callback],
+        save: Callable[[Trainer], None],
+        save_every: int,
+        report_every: int,
+        checkpoint: Path | None = None,
+    ) -> Trainer:
+        def flush_and_save(trainer: Trainer) -> None:
+            self.logger.experiment.flush()  # or a kill would leave a gap in the curves
+            save(trainer)
+
+        config = self.config
+        callbacks = [
+            ActionSolver(config.solver, config.report.every),
+            *own,
+            Scalars(config.report.every),
+            *([Progress()] if config.report.progress else []),
+            *self.inputs.callbacks,
+            SafeStop(self.request, flush_and_save, save_every),
+        ]
+        path = self.folder.path
+        trainer = make_trainer(config.trainer, path, self.logger, callbacks, report_every)
+        trainer.fit(module, datamodule=data, ckpt_path=checkpoint)
+        return trainer
+
+    def report(
+        self,
+        policy: Policy,
+        phase: str,
+        measures: Measures,
+        step: int,
+        queries: Sequence[Query] = (),
+        *,
+        last: bool,
+    ) -> None:
+        self.logger.log_metrics(tagged(phase, measures), step)
+        self.plots.draw(policy.cpu(), phase, step, queries)
+        if last:
+            self.logger.log_hyperparams(*reporting.hyperparameters(self.config, self.results))
+        self.logger.experiment.flush()
+
+    def name_idle_rules(self) -> None:
+        for callback in self.inputs.callbacks:
+            if isinstance(callback, StopOnReports) and callback.latest is None:
+                name = callback.rule.monitor
+                print(f"EarlyStopping watched '{name}', which was never logged.", file=sys.stderr)
