@@ -15,7 +15,7 @@ from pgo2_lightning.solvers.box import projected_gradient
 
 FEWEST_QUERIES = 8
 _MOST_QUERIES = 400  # the latest; the cost grows with the cube
-_EVIDENCE = 5.0  # in nats, by which the action terms must lower the leave-one-out error
+_EVIDENCE = 7.0  # in nats, by which the action terms must lower the leave-one-out error
 _CAUTION = 1.0  # standard deviations taken off each predicted gain
 _REACH = 0.8  # in standard deviations of the state: beyond it a lesson fades
 _LOG_ROWS, _CHECK_ROWS, _CHUNK = 2048, 512, 256
@@ -93,7 +93,7 @@ class Correction:
         return Lessons(
             taught=answers.take(moved & ~for_check),
             held=answers.take(~moved & ~for_check),
-            check=answers.take(~moved & for_check),
+            check=answers.take(for_check),
             doubt=doubt,
             figures={"loo_error": self.error * scale, "loo_error_null": self.null_error * scale},
         )

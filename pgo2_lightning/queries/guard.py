@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from pgo2_lightning.policies.policy import Policy
 from pgo2_lightning.queries.lessons import Answers
 
-# How far actions may stray where the queries taught nothing: the share of discrete actions that
-# change, or the mean change of continuous ones as a share of their range.
+# How far the final fit may stray, on logged states, from the offline policy as the lessons amend
+# it: the share of discrete actions that differ, or the mean gap as a share of the range.
 _MOST_CHANGED = 0.05
 _MOST_MOVED = 0.025
 
@@ -26,9 +26,9 @@ def check_on_log(adapted: Policy, expected: Answers, figures: dict[str, float]) 
     change = (Answers.of(adapted, expected.states).actions - expected.actions).abs()
     if adapted.units.discrete:
         drift, limit = float(change.amax(1).mean()), _MOST_CHANGED
-        finding = f"{drift:.1%} of actions changed"
+        finding = f"{drift:.1%} of actions differ"
     else:
         drift, limit = float(change.mean() / 2), _MOST_MOVED
-        finding = f"actions moved by {drift:.1%} of their range"
-    reason = f"{finding} on logged states that the queries say nothing of (limit {limit:.1%})"
+        finding = f"actions differ by {drift:.1%} of their range"
+    reason = f"on the log, {finding} from what it and the queries call for (limit {limit:.1%})"
     return Verdict(drift <= limit, reason, figures | {"log_drift": drift})

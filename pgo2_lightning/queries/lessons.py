@@ -36,6 +36,6 @@ class Answers(NamedTuple):
 class Lessons:
     taught: Answers  # where the queries know better than the log
     held: Answers  # where the offline policy should stay as it is
-    check: Answers  # logged states on which to check that it did
+    check: Answers  # logged states, with what the adapted policy should do there
     doubt: str | None = None  # why the lessons should not be trusted, if so
     figures: dict[str, float] = field(default_factory=dict)
