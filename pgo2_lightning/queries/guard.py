@@ -9,6 +9,8 @@ from pgo2_lightning.queries.lessons import Answers
 # it: the share of discrete actions that differ, or the mean gap as a share of the range.
 _MOST_CHANGED = 0.05
 _MOST_MOVED = 0.025
+# A large lesson is worth a less exact fit: each limit grows by this share of the change intended.
+_SLACK = 0.25
 
 
 @dataclass(frozen=True)
@@ -18,17 +20,23 @@ class Verdict:
     figures: dict[str, float] = field(default_factory=dict)
 
 
-def check_on_log(adapted: Policy, expected: Answers, figures: dict[str, float]) -> Verdict:
+def check_on_log(
+    adapted: Policy, offline: Policy, expected: Answers, figures: dict[str, float]
+) -> Verdict:
     if not all(parameter.isfinite().all() for parameter in adapted.parameters()):
         return Verdict(False, "the update diverged", figures)
     if not len(expected.states):
         return Verdict(True, "the queries' lessons reach every part of the log", figures)
-    change = (Answers.of(adapted, expected.states).actions - expected.actions).abs()
+    drift, intended = _distance(adapted, expected), _distance(offline, expected)
     if adapted.units.discrete:
-        drift, limit = float(change.amax(1).mean()), _MOST_CHANGED
-        finding = f"{drift:.1%} of actions differ"
+        limit, finding = _MOST_CHANGED, f"{drift:.1%} of actions differ"
     else:
-        drift, limit = float(change.mean() / 2), _MOST_MOVED
-        finding = f"actions differ by {drift:.1%} of their range"
+        limit, finding = _MOST_MOVED, f"actions differ by {drift:.1%} of their range"
+    limit += _SLACK * intended
     reason = f"on the log, {finding} from what it and the queries call for (limit {limit:.1%})"
     return Verdict(drift <= limit, reason, figures | {"log_drift": drift})
+
+
+def _distance(policy: Policy, expected: Answers) -> float:
+    change = (Answers.of(policy, expected.states).actions - expected.actions).abs()
+    return float(change.amax(1).mean() if policy.units.discrete else change.mean() / 2)

@@ -163,7 +163,8 @@ class OnlineLearner:
             expected = self._lessons.check
         else:
             expected = Answers.of(self.offline, self._logged.states[:: len(self.log) // 1024 + 1])
-        verdict = check_on_log(fit.policy.to(expected.states.device), expected, figures)
+        adapted = fit.policy.to(expected.states.device)
+        verdict = check_on_log(adapted, self.offline, expected, figures)
         if self.config.guard or verdict.accepted:
             return verdict
         return replace(verdict, accepted=True, reason=f"the guard is off; {verdict.reason}")
