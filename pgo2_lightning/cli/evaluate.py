@@ -1,0 +1,84 @@
+"""Measure a run's policy, by rollouts or from its log alone.
+
+pgo2 evaluate runs/a
+pgo2 evaluate runs/a --policy offline --method fitted-q --json
+
+A run with an environment gets rollouts. Any other gets fitted Q evaluation on its log.
+Neither spends a query or changes the run.
+"""
+
+import argparse
+import json
+import math
+import textwrap
+from pathlib import Path
+from typing import Any
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("run", type=Path, metavar="RUN", help="a run folder")
+    add(
+        "--policy",
+        default="current",
+        metavar="NAME",
+        help="current (the default), offline, or another name from the run's history",
+    )
+    add(
+        "--method",
+        choices=("auto", "rollouts", "fitted-q"),
+        default="auto",
+        help="default: rollouts if the run has an environment",
+    )
+    add("--json", action="store_true", help="print one JSON object")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from pgo2_lightning.runs.evaluating import evaluate_run
+
+    report = evaluate_run(arguments.run, arguments.policy, arguments.method)
+    if arguments.json:
+        print(json.dumps(report))
+        return
+    describe = _rollouts if report["method"] == "rollouts" else _fitted_q
+    for line in [*describe(report), *(f"Warning: {text}" for text in report["warnings"])]:
+        print(textwrap.fill(line, 100))
+
+
+def _rollouts(report: dict[str, Any]) -> list[str]:
+    lines = [f"Policy: {report['policy']}, by rollouts (gamma {report['estimate']['gamma']:g})."]
+    for name, part in report["starts"].items():
+        score = "" if part["score"] is None else f", score {part['score']:.1f}"
+        lines += [
+            f"  {name}, {part['episodes']:,} episodes: return {part['return']:.6g}{score}",
+            f"    discounted return {_interval(part['estimate'])}",
+        ]
+    return [
+        *lines,
+        "Returns stop where the episode does, time limit included. The interval covers the spread "
+        "between episodes, and not any difference between this environment and the real system.",
+    ]
+
+
+def _fitted_q(report: dict[str, Any]) -> list[str]:
+    gamma = report["estimate"]["gamma"]
+    return [
+        f"Policy: {report['policy']}, by fitted Q evaluation from {report['episodes']:,} "
+        "logged episode starts.",
+        f"  this policy's value  {_interval(report['estimate'])}",
+        f"  the log's own value  {_interval(report['log_estimate'])}",
+        f"Values are discounted returns in the log's reward units (gamma {gamma:g}, a horizon of "
+        f"about {1 / (1 - gamma):,.0f} steps). They stop at a terminal and run on past time limits.",
+        "The interval covers the log's sampling noise and a rough allowance for the fit's error. "
+        "It does not cover actions that the log never tried, causes that it did not record, or "
+        "a system that has changed since.",
+    ]
+
+
+def _interval(estimate: dict[str, float]) -> str:
+    """With as many decimals as the interval's width deserves."""
+    width = estimate["high"] - estimate["low"]
+    width = max(width, 1e-5 * abs(estimate["value"])) or 1.0
+    decimals = max(0, 1 - math.floor(math.log10(width)))
+    value, low, high = (f"{estimate[key]:,.{decimals}f}" for key in ("value", "low", "high"))
+    return f"{value} (95% interval {low} to {high})"

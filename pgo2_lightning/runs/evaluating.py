@@ -1,0 +1,97 @@
+"""What a run's policy is worth: by rollouts, or from the run's log alone."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from pgo2_lightning.data.storage import open_log
+from pgo2_lightning.errors import UserError
+from pgo2_lightning.evaluation.fitted_q import FittedQ
+from pgo2_lightning.evaluation.intervals import mean_return
+from pgo2_lightning.evaluation.rollouts import roll_out
+from pgo2_lightning.policies.policy import Policy
+from pgo2_lightning.runs.compose import load_config
+from pgo2_lightning.runs.config import Config
+from pgo2_lightning.runs.folder import OFFLINE, RunFolder
+from pgo2_lightning.runs.policy_choice import choose_policy
+
+# From this chance of leaving the log on, the estimate comes with a warning.
+_OUTSIDE_LIMIT = 0.1
+_FEW_STARTS = 10
+
+
+def evaluate_run(run: Path, policy_name: str = "current", method: str = "auto") -> dict[str, Any]:
+    """Reads the run folder and changes nothing in it."""
+    folder = RunFolder.trained(run)
+    config = load_config(folder.config)
+    name, policy = choose_policy(folder, policy_name)
+    torch.set_num_threads(config.trainer.threads)
+    obstacle = _obstacle_to_rollouts(config)
+    if method == "rollouts" and obstacle:
+        raise UserError(f"{run} allows no rollouts: {obstacle}. Use --method fitted-q.")
+    if method == "fitted-q" or obstacle:
+        return {"policy": name, "method": "fitted-q", **_from_log(folder, policy, name, config)}
+    return {"policy": name, "method": "rollouts", **_by_rollouts(policy, config)}
+
+
+def _obstacle_to_rollouts(config: Config) -> str | None:
+    if config.task.name != "custom":
+        return None
+    if config.task.env_id is None:
+        return "it has no task.env_id"
+    return None if config.evaluation.episodes else "it has evaluation.episodes=0"
+
+
+def _by_rollouts(policy: Policy, config: Config) -> dict[str, Any]:
+    from pgo2_lightning.runs.inputs import make_task  # which brings in Lightning
+
+    task, sets, warnings = make_task(config), {}, []
+    gamma = policy.units.value.gamma
+    for name, starts in task.starts().items():
+        episodes = roll_out(policy.act, task.make_env, starts, config.evaluation.max_steps)
+        total = float(np.mean([episode.total() for episode in episodes]))
+        discounted = np.array([episode.total(gamma) for episode in episodes])
+        reference = task.reference(starts)
+        sets[name] = {
+            "episodes": len(episodes),
+            "return": total,
+            "score": reference and reference.score(total),
+            "estimate": asdict(mean_return(discounted, gamma)),
+        }
+        if len(episodes) == 1:
+            warnings.append("One episode shows no spread, so the interval has no width.")
+    return {**next(iter(sets.values())), "starts": sets, "warnings": warnings}
+
+
+def _from_log(folder: RunFolder, policy: Policy, name: str, config: Config) -> dict[str, Any]:
+    log = open_log(folder.log)
+    evaluation = FittedQ(log, policy.units.space, policy.units.value.gamma, config.seed)
+    fitted = evaluation.of_policy(policy.act)
+    warnings = []
+    if fitted.outside_support >= _OUTSIDE_LIMIT:
+        warnings.append(
+            f"The policy leaves the log's support: in {fitted.outside_support:.0%} of episodes it "
+            "takes an action unlike any logged near that state. The estimate borrows from the "
+            "nearest rows there, and the true value may lie far outside the interval."
+        )
+    if name != OFFLINE:
+        warnings.append(
+            "This policy has learned from queries, and the log is older than they are. If the "
+            "system has changed since, this is the policy's value on the old system, where a "
+            "correct adaptation looks like a loss."
+        )
+    if len(evaluation.starts) < _FEW_STARTS:
+        warnings.append(
+            f"The log has only {len(evaluation.starts)} episode start(s). The value holds from "
+            "there, and says little of other starts."
+        )
+    return {
+        "episodes": len(evaluation.starts),
+        "estimate": asdict(fitted.estimate),
+        "log_estimate": asdict(evaluation.of_log().estimate),
+        "outside_support": fitted.outside_support,
+        "warnings": warnings,
+    }
