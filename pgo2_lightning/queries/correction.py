@@ -15,7 +15,7 @@ from pgo2_lightning.solvers.box import projected_gradient
 
 FEWEST_QUERIES = 8
 _MOST_QUERIES = 400  # the latest; the cost grows with the cube
-_EVIDENCE = 7.0  # in nats, by which the action terms must lower the leave-one-out error
+EVIDENCE = 7.0  # in nats, by which the action terms must lower the leave-one-out error
 _CAUTION = 1.0  # standard deviations taken off each predicted gain
 _REACH = 0.8  # in standard deviations of the state: beyond it a lesson fades
 _LOG_ROWS, _CHECK_ROWS, _CHUNK = 2048, 512, 256
@@ -48,7 +48,7 @@ class Correction:
         self.model = SurpriseModel(inputs, targets, action_terms=True)
         self.error = self.model.leave_one_out_error()
         self.null_error = SurpriseModel(inputs, targets, action_terms=False).leave_one_out_error()
-        self.trusted = self.error < self.null_error * math.exp(-_EVIDENCE / len(queries))
+        self.trusted = self.error < self.null_error * math.exp(-EVIDENCE / len(queries))
 
     @torch.no_grad()
     def improve(self, states: Tensor) -> tuple[Answers, Tensor]:

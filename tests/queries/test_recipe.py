@@ -1,0 +1,43 @@
+import numpy as np
+import pytest
+
+from pgo2_lightning.algorithms.config import AlgoConfig
+from pgo2_lightning.algorithms.recipe import Recipe, tabular_targets
+from pgo2_lightning.data.spaces import BoxActions, DiscreteActions
+from pgo2_lightning.data.transitions import Transitions
+from pgo2_lightning.errors import UserError
+
+BOX = BoxActions((-1.0,), (1.0,))
+
+
+def box_log(spread):
+    rng = np.random.default_rng(0)
+    states = rng.normal(size=(3000, 2)).astype(np.float32)
+    actions = (1 - spread) * np.tanh(states[:, :1]) + spread * rng.uniform(-1, 1, (3000, 1))
+    flags = np.ones(3000, dtype=bool)
+    return Transitions(states, actions.astype(np.float32), states[:, 0], states, flags, ~flags)
+
+
+def test_the_pull_and_the_backup_follow_the_logs_coverage():
+    narrow, middling, wide = (Recipe.choose(box_log(s), BOX, AlgoConfig()) for s in (0.05, 0.7, 1))
+    assert (narrow.backup, middling.backup, wide.backup) == ("in_sample", "max", "max")
+    assert narrow.pull > 5 > middling.pull > 0.1 > wide.pull
+
+
+def test_a_users_settings_outrank_the_coverage():
+    recipe = Recipe.choose(box_log(0.05), BOX, AlgoConfig(backup="max", pull=0.0))
+    assert (recipe.backup, recipe.pull) == ("max", 0.0)
+
+
+def test_the_tabular_backup_is_refused_where_states_do_not_recur():
+    with pytest.raises(UserError, match="states recur"):
+        Recipe.choose(box_log(1), BOX, AlgoConfig(backup="tabular"))
+
+
+def test_tabular_targets_are_exact_and_rank_unlogged_actions_last(room):
+    recipe = Recipe.choose(room.log, DiscreteActions(4), AlgoConfig())
+    targets = tabular_targets(recipe.table, gamma=0.9)
+    border = recipe.table.states.tolist().index([3, 5])  # 8 steps from the exit; down is unlogged
+    assert recipe.backup == "tabular"
+    assert targets[border].max() == pytest.approx(-(1 - 0.9**8) / 0.1)
+    assert targets[border].argmin() == 2
