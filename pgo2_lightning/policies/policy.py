@@ -41,7 +41,13 @@ class Policy(nn.Module):
     def act(self, observations: ArrayLike) -> np.ndarray:
         """The action for one observation, or a row of actions for a batch of them."""
         shape = self.units.state_shape
-        array = np.asarray(observations, dtype=np.float32)
+        try:
+            array = np.asarray(observations, dtype=np.float32)
+        except (TypeError, ValueError) as error:
+            raise UserError(
+                "An observation is a row of numbers in the log's column order; "
+                "join a dict's values in the sorted order of its keys."
+            ) from error
         single = array.shape == shape or (array.ndim == 0 and shape == (1,))
         if not single and array.shape[1:] != shape:
             raise UserError(

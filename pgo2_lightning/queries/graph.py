@@ -3,6 +3,7 @@
 from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 
 import numpy as np
 
@@ -34,7 +35,12 @@ class StateGraph:
         edges = list(zip(table.sources.tolist(), table.actions.tolist(), strict=True))
         self.successors = dict(zip(edges, table.successors.tolist(), strict=True))
         self.rewards = dict(zip(edges, table.rewards.tolist(), strict=True))
-        self.asked: set[Edge] = set()
+        self._logged_steps = {
+            edge: (self.successors[edge], self.rewards[edge], count)
+            for edge, count in zip(edges, table.counts.tolist(), strict=True)
+        }
+        self._asked: Counter[Edge] = Counter()
+        self._earned: dict[tuple[Edge, int], list[float]] = {}
         self._refuted: set[_Key] = set()
         self._moves = self._usual_moves() if guess else {}
         outcomes = [self._check_move(edge) for edge in edges]
@@ -69,13 +75,19 @@ class StateGraph:
     def record(
         self, state: np.ndarray, action: int, reward: float, after: np.ndarray | None
     ) -> None:
-        """A query overrules the log, except for a reward within the log's own noise."""
+        """Queries overrule the log, unless their mean reward is within the log's own noise."""
         edge = self.node(state), action
         successor = END if after is None else self.node(after)
-        noise = 4 * self.table.reward_noise + 1e-6 * abs(reward)
-        if self.successors.get(edge) != successor or abs(reward - self.rewards[edge]) > noise:
-            self.successors[edge], self.rewards[edge] = successor, reward
-        self.asked.add(edge)
+        earned = self._earned.setdefault((edge, successor), [])
+        earned.append(reward)
+        self.successors[edge], self.rewards[edge] = successor, float(np.mean(earned))
+        if edge in self._logged_steps:
+            logged_successor, logged_reward, count = self._logged_steps[edge]
+            error = self.table.reward_noise * (1 / len(earned) + 1 / count) ** 0.5
+            agrees = abs(self.rewards[edge] - logged_reward) <= 3 * error + 1e-6 * abs(reward)
+            if agrees and successor == logged_successor:
+                self.rewards[edge] = logged_reward
+        self._asked[edge] += 1
         if (hit := self._check_move(edge)) is not None:
             self._hits[edge] = hit
 
@@ -110,10 +122,14 @@ class StateGraph:
         return False
 
     def _wishes(self) -> Iterator[Callable[[Edge], bool]]:
-        """New ground first; then untried actions; then the log's, in case the system changed."""
+        """New ground first; then untried actions; then the least asked, in case of change."""
         yield lambda edge: edge not in self.successors and self._leads_to_new_ground(edge)
         yield lambda edge: edge not in self.successors
-        yield lambda edge: edge not in self.asked
+        for times in range(max(self._asked.values(), default=0) + 1):
+            yield partial(self._asked_at_most, times)
+
+    def _asked_at_most(self, times: int, edge: Edge) -> bool:
+        return self._asked[edge] <= times
 
     def _leads_to_new_ground(self, edge: Edge) -> bool:
         after = self.guess(self.states[edge[0]], edge[1])

@@ -114,3 +114,9 @@ def test_a_checkpoint_of_other_queries_is_not_used(valve, tmp_path):
         learner.restore(tmp_path / "online.pt")
     assert (same.learned, other.learned) == (2, 0)
     assert same.propose([480]) == first.propose([480])
+
+
+@pytest.mark.parametrize("observation", [{"level": 500}, ["high"], [500, 1], [np.nan]])
+def test_a_policy_refuses_what_is_not_an_observation(valve, observation):
+    with pytest.raises(UserError, match="observation"):
+        valve.policy.act(observation)

@@ -79,3 +79,15 @@ def test_a_users_limit_outranks_the_search_for_something_new(room):
     learner = room.learner()
     learner.record(Query(1, [4, 4], 0, -1.0, [4, 4]))
     assert learner.propose([4, 4], allowed=[0]).action == 0
+
+
+@pytest.mark.parametrize(("pays", "best"), [((0, 1, 0), 1), ((0, 0, 1), 2)])
+def test_noisy_rewards_overrule_the_log_by_their_mean(levers, pays, best):
+    learner, rng = levers.learner(metric_updates=0, fit_steps=60), np.random.default_rng(1)
+    for number in range(1, 46):
+        lever = learner.propose([0]).action
+        learner.record(Query(number, [0], lever, rng.normal(pays[lever], 0.7), [0], True))
+    policy, verdict = learner.finalise()
+    assert np.bincount([query.action for query in learner.queries]).tolist() == [15, 15, 15]
+    assert verdict.accepted == (best != 1)
+    assert (policy if verdict.accepted else levers.policy).act([0]) == best
