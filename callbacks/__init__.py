@@ -1,0 +1,1 @@
+"""Examples of your own callbacks: `callbacks.NAME=callbacks.module.Class`."""

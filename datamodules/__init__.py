@@ -1,0 +1,1 @@
+"""Examples of your own DataModule: `datamodule=datamodules.module.Class`."""
