@@ -62,7 +62,8 @@ def query_paths_figure(task: GridTask, steps: Sequence[tuple[Any, Any]]) -> Figu
     tails = before + 0.1 * moves + 0.13 * moves[:, ::-1] * (1, -1)
     if moved.any():
         _arrows(axes, tails[moved], 0.8 * moves[moved], color=colours.to_rgba(numbers[moved]))
-    axes.scatter(*before[~moved].T[::-1], 22, colours.to_rgba(numbers[~moved]), marker="x")
+    rows, columns = before[~moved].T
+    axes.scatter(columns, rows, s=22, c=colours.to_rgba(numbers[~moved]), marker="x")
     _colour_bar(axes, colours, "query", ticks=MaxNLocator(integer=True, min_n_ticks=1))
     axes.set_title(f"The paths of {len(steps)} queries; × marks the {(~moved).sum()} blocked")
     return figure
