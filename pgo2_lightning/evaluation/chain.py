@@ -11,6 +11,7 @@ from pgo2_lightning.evaluation.neighbours import convex_weights, nearest
 _NEIGHBOURS = 16
 _PROBES = 2000
 _SLACK = 2.0  # times the distance within which 99 logged pairs in 100 have another
+_SAME_ACTION = 0.1  # a third of the logged actions' deviation, as `FittedQ` scales them
 _MOST_SWEEPS = 3000
 _NEGLIGIBLE = 1e-3  # of an episode's weight
 
@@ -29,9 +30,11 @@ class Chain:
         following: Tensor,
         starts: Tensor,
         discounts: Tensor,
+        action_size: int,
         generator: torch.Generator,
     ) -> None:
         self.discounts = discounts  # γ for each row, or 0 where it ends its episode
+        self.logged = logged
         self.queries = torch.cat([following, starts])
         self.rows = len(logged)
         everything = torch.cat([logged, self.queries]) + 0.0  # −0 becomes 0
@@ -46,23 +49,41 @@ class Chain:
         needed = torch.cat([discounts > 0, torch.ones(len(starts), dtype=torch.bool)])
         exact = (needed & (matched >= 0)).nonzero()[:, 0]
         loose = (needed & (matched < 0)).nonzero()[:, 0]
+        self.exact = len(loose) == 0
         self.outside = torch.zeros(len(self.queries), dtype=torch.bool)
         edges = [(exact, matched[exact], torch.ones(len(exact), dtype=torch.float64))]
         if len(loose):
-            found = nearest(self.nodes, self.queries[loose], _NEIGHBOURS, generator)
-            weights = convex_weights(self.nodes, self.queries[loose], found.places)
+            places = nearest(self.nodes, self.queries[loose], _NEIGHBOURS, generator)
+            weights = convex_weights(self.nodes, self.queries[loose], places)
             used = weights > 0
-            edges.append((loose[:, None].expand_as(used)[used], found.places[used], weights[used]))
-            self.outside[loose] = found.distances[:, 0] > _SLACK * self._spacing(generator)
+            edges.append((loose[:, None].expand_as(used)[used], places[used], weights[used]))
+            self.outside[loose] = self._far(self.queries[loose], places, action_size, generator)
         self.sources, self.targets, self.weights = map(torch.cat, zip(*edges, strict=True))
         shape = (len(self.queries), len(self.nodes))
         self._blend = _sparse(self.sources, self.targets, self.weights, shape)
         self._spread = _sparse(self.targets, self.sources, self.weights, shape[::-1])
 
-    def _spacing(self, generator: torch.Generator) -> float:
-        probes = self.node_of_row[torch.randint(self.rows, (_PROBES,), generator=generator)]
-        distances = nearest(self.nodes, self.nodes[probes], 2, generator).distances[:, -1]
-        return float((distances * (self.counts[probes] == 1)).quantile(0.99))
+    def _far(
+        self, points: Tensor, places: Tensor, action_size: int, generator: torch.Generator
+    ) -> Tensor:
+        """Much farther from the log than its own pairs are from each other.
+
+        The action is also judged alone, since in a wide state its share of the distance is lost.
+        """
+
+        def gaps(points: Tensor, places: Tensor) -> Tensor:
+            whole = (self.nodes[places[:, 0]] - points).norm(dim=1)
+            actions = self.nodes[:, -action_size:][places] - points[:, None, -action_size:]
+            return torch.stack([whole, actions.norm(dim=2).amin(1)], 1)
+
+        usual = torch.zeros(2)
+        if len(self.nodes) > 1:
+            probes = self.node_of_row[torch.randint(self.rows, (_PROBES,), generator=generator)]
+            others = nearest(self.nodes, self.nodes[probes], _NEIGHBOURS + 1, generator)[:, 1:]
+            alone = self.counts[probes, None] == 1
+            usual = (gaps(self.nodes[probes], others) * alone).quantile(0.99, dim=0)
+        limits = torch.maximum(_SLACK * usual, torch.tensor([0, _SAME_ACTION]))
+        return (gaps(points, places) > limits).any(1)
 
     def blend(self, of_rows: Tensor) -> Tensor:
         """A quantity known at the rows, at each query."""
@@ -76,21 +97,32 @@ class Chain:
         starts = len(self.queries) - self.rows
         return torch.cat([self.discounts * visits, visits.new_full((starts,), 1 / starts)])
 
-    def visits(self, inside_only: bool = False) -> Tensor:
-        """Each row's discounted number of visits in an episode, or until it leaves the log."""
-        passes = ~self.outside if inside_only else torch.ones_like(self.outside)
+    def visits(self) -> Tensor:
+        """Each row's discounted number of visits in an episode."""
+        return self._visits(torch.ones_like(self.outside), _NEGLIGIBLE)
+
+    def chance_of_leaving(self, visits: Tensor) -> float:
+        """That an episode meets a query far from the log. Each step's delay counts γ less."""
+        meetings = float(self.query_weights(visits)[self.outside].sum())
+        if meetings < 0.01:
+            return meetings
+        before_leaving = self._visits(~self.outside, 0.03)
+        return min(float(self.query_weights(before_leaving)[self.outside].sum()), 1.0)
+
+    def _visits(self, passes: Tensor, negligible: float) -> Tensor:
         weights = self.query_weights(torch.zeros_like(self.discounts))
         step = self.spread(weights * passes)
         onward, total, kept = self.discounts * passes[: self.rows], step.clone(), 0.0
         weights.zero_()
         for _ in range(_MOST_SWEEPS):
             before = float(step.sum())
-            if before < _NEGLIGIBLE:
+            if before < negligible:
                 break
             weights[: self.rows] = onward * step
             step = self.spread(weights)
             total += step
-            kept = float(step.sum()) / before
+            kept = min(float(step.sum()) / before, float(self.discounts.max()))
+        # What is left dies away at the last sweep's rate.
         return total + step * kept / (1 - kept)
 
     def action_values(self, rewards: Tensor, sweeps: int) -> Tensor:
@@ -101,7 +133,9 @@ class Chain:
         return values
 
 
-def _sparse(rows: Tensor, columns: Tensor, values: Tensor, shape: tuple[int, ...]) -> Tensor:
+def _sparse(rows: Tensor, columns: Tensor, values: Tensor, shape: tuple[int, int]) -> Tensor:
+    order = (rows * shape[1] + columns).argsort()
+    firsts = torch.cat([rows.new_zeros(1), rows.bincount(minlength=shape[0]).cumsum(0)])
+    parts = firsts.int(), columns[order].int(), values[order]
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # CSR is "in beta"
-        entries = torch.stack([rows, columns]), values, shape
-        return torch.sparse_coo_tensor(*entries, check_invariants=False).to_sparse_csr()
+        return torch.sparse_csr_tensor(*parts, shape, check_invariants=False)

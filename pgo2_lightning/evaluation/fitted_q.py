@@ -15,6 +15,7 @@ from torch import Tensor
 from pgo2_lightning.data.episodes import episode_starts
 from pgo2_lightning.data.spaces import ActionSpace, DiscreteActions
 from pgo2_lightning.data.transitions import Transitions
+from pgo2_lightning.evaluation.blur import blur_correction
 from pgo2_lightning.evaluation.chain import Chain
 from pgo2_lightning.evaluation.intervals import Estimate, half_width
 from pgo2_lightning.evaluation.neighbours import nearest
@@ -25,12 +26,10 @@ _MOST_ROWS = 100_000
 _MOST_STARTS = 20_000
 _MOST_DIRECTIONS = 32  # of the state; wider ones keep their principal components
 _BLOCKS = 100
-# In standard deviations of the state: half a continuous action's range, and a discrete change.
-_BOX_SCALE = 0.5
+# In standard deviations of the state: one of a continuous action, and a discrete action's axis.
+# One step's action moves the value less than the state does.
+_BOX_SCALE = 0.3
 _DISCRETE_SCALE = 10.0
-_QUADRATIC_ROWS = 10_000
-_RIDGE = 1e-6
-DEBUG: dict = {}
 
 
 @dataclass(frozen=True)
@@ -73,7 +72,7 @@ class FittedQ:
         if cut.any():
             states = self._states(log.observations[self.rows])
             ends = self._states(log.next_observations[self.rows[cut]])
-            near = nearest(states, ends, 8, generator).places
+            near = nearest(states, ends, 8, generator)
             drawn = torch.randint(near.shape[1], (len(near), 1), generator=generator)
             following[cut] = log.actions[self.rows[near.gather(1, drawn)[:, 0].numpy()]]
         return self._evaluate(following, log.actions[self.starts])
@@ -89,22 +88,18 @@ class FittedQ:
             self._points(log.next_observations[rows], following),
             self._points(log.observations[self.starts], first),
             torch.from_numpy(self.gamma * ~log.terminated[rows]).double(),
+            self.space.count if isinstance(self.space, DiscreteActions) else len(self.space.low),
             generator,
         )
         rewards = torch.from_numpy(log.rewards[rows]).double()
         visits = chain.visits()
-        reach = chain.query_weights(visits)
-        averaged = float(visits @ rewards)
-        values = chain.action_values(rewards, math.ceil(4 / (1 - self.gamma)))
-        half = self._sampling_error(chain, visits, values)
-        DEBUG.update(locals())
-        outside = 0.0
-        if chain.outside.any():
-            outside = float(
-                chain.query_weights(chain.visits(inside_only=True)) @ chain.outside.double()
-            )
-        estimate = Estimate(averaged, averaged - half, averaged + half, self.gamma)
-        return FittedValue(estimate, min(outside, 1.0))
+        # Only the interval and the correction read these, so a rough answer will do.
+        values = chain.action_values(rewards, math.ceil(2.5 / (1 - self.gamma)))
+        correction = blur_correction(chain, rewards, visits, values)
+        value = float(visits @ rewards) + correction.shift
+        half = self._sampling_error(chain, visits, values) + correction.doubt
+        estimate = Estimate(value, value - half, value + half, self.gamma)
+        return FittedValue(estimate, chain.chance_of_leaving(visits))
 
     def _sampling_error(self, chain: Chain, visits: Tensor, values: Tensor) -> float:
         """The estimate's first-order change with each stretch of the log, as a half-width."""
@@ -126,8 +121,10 @@ class FittedQ:
         if isinstance(space, DiscreteActions):
             placed = _DISCRETE_SCALE * (actions - space.start == np.arange(space.count))
         else:
-            widths = np.subtract(space.high, space.low).clip(min=1e-30)
-            placed = _BOX_SCALE * (2 * (actions.astype(np.float32) - space.low) / widths - 1)
+            logged = self.log.actions[self.rows].reshape(len(self.rows), -1).astype(np.float64)
+            least = 0.02 * np.subtract(space.high, space.low).clip(min=1e-30)
+            spread = np.maximum(logged.std(0), least)
+            placed = _BOX_SCALE * (actions.astype(np.float32) - logged.mean(0)) / spread
         return torch.cat([self._states(observations), torch.from_numpy(placed).float()], 1)
 
 

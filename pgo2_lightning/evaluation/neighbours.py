@@ -1,12 +1,10 @@
 """Any point as a convex combination of the logged points nearest to it."""
 
-from typing import NamedTuple
-
 import torch
 from torch import Tensor
 
 _GROUP = 128  # queries that share one shortlist, on average
-_SHORTLIST = 3000
+_SHORTLIST = 2000
 _CHUNK = 4096
 # What a neighbour's distance costs, against missing the query. At 0 the combination reproduces
 # linear functions wherever it can; far above 1 it is inverse-distance weighting.
@@ -14,13 +12,11 @@ _LOCALITY = 0.05
 _ACTIVE_SET_ROUNDS = 3
 
 
-class Neighbours(NamedTuple):
-    places: Tensor  # (queries, count), nearest first
-    distances: Tensor
+def nearest(points: Tensor, queries: Tensor, count: int, generator: torch.Generator) -> Tensor:
+    """Each query's `count` nearest points, by place and nearest first.
 
-
-def nearest(points: Tensor, queries: Tensor, count: int, generator: torch.Generator) -> Neighbours:
-    """Approximate in a large pool: queries that lie together search one shortlist."""
+    Approximate in a large pool, where queries that lie together search one shortlist.
+    """
     count = min(count, len(points))
     centres = queries[torch.randperm(len(queries), generator=generator)[: _centre_count(queries)]]
     groups = torch.cat([torch.cdist(chunk, centres).argmin(1) for chunk in queries.split(_CHUNK)])
@@ -34,8 +30,7 @@ def nearest(points: Tensor, queries: Tensor, count: int, generator: torch.Genera
         for chunk in members.split(_CHUNK):
             apart = torch.addmm(near.square().sum(1), queries[chunk] - centre, near.T, alpha=-2)
             places[chunk] = shortlist[apart.topk(count, largest=False).indices]
-    pairs = zip(places.split(_CHUNK), queries.split(_CHUNK), strict=True)
-    return Neighbours(places, torch.cat([(points[p] - q[:, None]).norm(dim=2) for p, q in pairs]))
+    return places
 
 
 def _centre_count(queries: Tensor) -> int:
