@@ -13,6 +13,8 @@ ValueAndGradient = Callable[[Tensor], tuple[Tensor, Tensor]]
 # the values differ by less than float32 resolves, while the gradients still point the way.
 _ROUNDING = 1e-6
 _TINY = 1e-12
+_RESOLVED = 3e-6  # over a shorter move, a change of gradient is mostly rounding
+_FLAT = 1e3  # a curvature this many times below the estimate counts as none
 
 
 class Solution(NamedTuple):
@@ -40,10 +42,24 @@ def projected_gradient(
     high: Bound = 1.0,
     tolerance: float | None = None,
 ) -> Solution:
-    """Projected ascent with a Barzilai-Borwein step for each row, one evaluation an iteration.
+    """Projected ascent that learns each row's curvature from its gradients.
 
-    Without a tolerance nothing branches on the data, so the loop exports as a static graph.
+    An iteration is one evaluation. Without a tolerance nothing branches on the data, so the loop
+    exports as a static graph.
     """
+    ascend = _secant_ascent if start.shape[-1] == 1 else _bfgs_ascent
+    return ascend(objective, start, iterations, low, high, tolerance)
+
+
+def _secant_ascent(
+    objective: ValueAndGradient,
+    start: Tensor,
+    iterations: int,
+    low: Bound,
+    high: Bound,
+    tolerance: float | None,
+) -> Solution:
+    """The Barzilai-Borwein step, which on a line is the secant method."""
     action = _project(start, low, high)
     value, gradient = objective(action)
     step = 0.5 / (gradient.abs().amax(-1, keepdim=True) + _TINY)
@@ -62,6 +78,62 @@ def projected_gradient(
         gradient = torch.where(accept[..., None], trial_gradient, gradient)
         value = torch.where(accept, trial_value, value)
     return Solution(action, value, optimality_gap(action, gradient, low, high))
+
+
+def _bfgs_ascent(
+    objective: ValueAndGradient,
+    start: Tensor,
+    iterations: int,
+    low: Bound,
+    high: Bound,
+    tolerance: float | None,
+) -> Solution:
+    """BFGS on the free coordinates, within a trust radius.
+
+    With one step length for all coordinates, some rows are still wandering after 20 iterations,
+    and where they stop then depends on rounding: an exported policy would act differently.
+    """
+    action = _project(start, low, high)
+    value, gradient = objective(action)
+    identity = torch.eye(action.shape[-1], dtype=action.dtype, device=action.device)
+    inverse = 0.5 / (gradient.abs().amax(-1, keepdim=True)[..., None] + _TINY) * identity
+    radius = width = (torch.zeros_like(action) + (high - low)).amax(-1, keepdim=True)
+    for iteration in range(iterations):
+        if _closed(action, gradient, low, high, tolerance):
+            break
+        pressing = ((action <= low) & (gradient < 0)) | ((action >= high) & (gradient > 0))
+        free = (~pressing).to(action.dtype)
+        direction = _times(inverse, gradient * free) * free
+        length = direction.abs().amax(-1, keepdim=True).clamp(min=_TINY)
+        trial = _project(action + direction * (radius / length).clamp(max=1), low, high)
+        trial_value, trial_gradient = objective(trial)
+        accept = _no_worse(trial_value, value)[..., None]
+        change = (gradient - trial_gradient) * free
+        inverse = _bfgs_update(inverse, trial - action, change, rescale=iteration == 0)
+        radius = torch.where(accept, width.minimum(4 * radius), radius.minimum(length) / 3)
+        action = torch.where(accept, trial, action)
+        gradient = torch.where(accept, trial_gradient, gradient)
+        value = torch.where(accept[..., 0], trial_value, value)
+    return Solution(action, value, optimality_gap(action, gradient, low, high))
+
+
+def _bfgs_update(inverse: Tensor, move: Tensor, change: Tensor, rescale: bool) -> Tensor:
+    """The inverse curvature, made to map `change` to `move`. Where nothing bends it just grows."""
+    bend = (move * change).sum(-1, keepdim=True).clamp(min=_TINY**2)
+    square = move.square().sum(-1, keepdim=True)
+    too_short_by = square / bend / inverse.amax((-2, -1))[..., None]
+    moved, flat = square > _RESOLVED**2, too_short_by > _FLAT
+    growth = too_short_by.clamp(max=8) if rescale else 1 + 3 * flat.to(move.dtype)
+    inverse = torch.where(moved[..., None], inverse * growth[..., None], inverse)
+    weight = (moved & ~flat).to(move.dtype) / bend
+    mapped = _times(inverse, change)
+    stretch = (1 + weight * (change * mapped).sum(-1, keepdim=True)) / 2
+    half = (weight * (stretch * move - mapped))[..., None] * move[..., None, :]
+    return inverse + half + half.mT
+
+
+def _times(matrix: Tensor, vector: Tensor) -> Tensor:
+    return (matrix * vector[..., None, :]).sum(-1)
 
 
 def projected_newton(
