@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import torch
 from lightning import Callback, LightningModule, Trainer, seed_everything
-from torchmetrics import MeanMetric
+from torchmetrics import SumMetric
 
 from pgo2_lightning import ranks
 from pgo2_lightning.callbacks.scalars import write_scalars
@@ -67,15 +67,14 @@ class Evaluation(Callback):
             "q_observed": [episode.total(value.gamma) for episode in episodes],
             "terminated": [float(episode.terminated) for episode in episodes],
         }
-        means = {name: self._mean(column) for name, column in columns.items()}
+        means = {name: self._total(column) / len(starts) for name, column in columns.items()}
         reference = self.task.reference(starts)
         return {"score": reference and reference.score(means["return"]), **means}
 
-    def _mean(self, values: list[float]) -> float:
-        metric = MeanMetric(nan_strategy="disable").set_dtype(torch.float64).to(self.device)
-        # A rank with no episode still has to take part in the reduction.
-        numbers = torch.tensor(values or [0.0], dtype=torch.float64, device=self.device)
-        metric.update(numbers, weight=torch.full_like(numbers, bool(values)))
+    def _total(self, values: list[float]) -> float:
+        """Over every rank's episodes. A rank with none still has to take part."""
+        metric = SumMetric(nan_strategy="disable").set_dtype(torch.float64).to(self.device)
+        metric.update(torch.tensor(sum(values), dtype=torch.float64, device=self.device))
         return float(metric.compute())
 
     @torch.no_grad()

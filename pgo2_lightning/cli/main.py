@@ -32,10 +32,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     )
     verbs = parser.add_subparsers(dest="verb", required=True, metavar="VERB")
     for name in VERBS:
-        try:
-            verb = import_module(f"pgo2_lightning.cli.{name}")
-        except ModuleNotFoundError:
-            continue
+        verb = import_module(f"pgo2_lightning.cli.{name}")
         summary = verb.__doc__ or ""
         subparser = verbs.add_parser(
             name,

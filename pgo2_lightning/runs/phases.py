@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -124,10 +123,10 @@ class Phases:
             self.logger.log_metrics(tagged("online", self.results["offline"]["starts"]), 0)
             self.report(policy, "online", measures, learner.learned, queries, last=True)
             if verdict.accepted:
-                adopt(self.folder, policy, len(queries), verdict)
+                adopt(self.folder, policy, len(queries), verdict, steps)
             elif (history := self.folder.history()).current != OFFLINE:
                 # A smaller budget's policy is current, and the results describe the offline one.
-                self.folder.write_history(replace(history, current=OFFLINE))
+                self.folder.write_history(history.switched(OFFLINE))
             self.folder.write_results(self.results)
 
     def ask(self, learner: OnlineLearner) -> None:

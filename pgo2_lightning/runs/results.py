@@ -1,6 +1,7 @@
 """The content of results.json, and its summary for the terminal."""
 
 import platform
+import shlex
 from dataclasses import asdict
 from importlib.metadata import version
 from typing import Any
@@ -67,14 +68,15 @@ def summary(config: Config, results: dict[str, Any]) -> str:
     ]
     adapted = "accepted" in after
     if before["starts"]:
-        heading = f"after {after['queries']} queries" if adapted else ""
+        heading = "control" if config.online.control else f"after {after['queries']} queries"
+        heading = heading if adapted else ""
         lines.append(f"{'':24}{'offline':>10}{heading:>20}".rstrip())
     for starts, figures in before["starts"].items():
         for name in ("return", "score"):
             if figures[name] is not None:
                 label = f"{name}, {starts} starts" if len(before["starts"]) > 1 else name
-                later = f"{after['starts'][starts][name]:20.1f}" if adapted else ""
-                lines.append(f"{label:24}{figures[name]:10.1f}{later}")
+                later = f"{_figure(after['starts'][starts][name]):>20}" if adapted else ""
+                lines.append(f"{label:24}{_figure(figures[name]):>10}{later}")
     if adapted:
         lines.append(
             f"Update {'accepted' if after['accepted'] else 'declined'}: {after['reason']}."
@@ -82,6 +84,11 @@ def summary(config: Config, results: dict[str, Any]) -> str:
     elif config.online.queries:
         lines.append(
             f"No environment, so the budget of {config.online.queries} queries is for: "
-            f"pgo2 ask {config.run.dir} --obs=..."
+            f"pgo2 ask {shlex.quote(str(config.run.dir))} --obs=..."
         )
     return "\n".join([*lines, f"Run folder: {config.run.dir}"])
+
+
+def _figure(value: float) -> str:
+    """One decimal would show a task whose returns are small as all zeros."""
+    return f"{value:.1f}" if abs(value) >= 10 else f"{value:.3g}"

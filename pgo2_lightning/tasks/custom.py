@@ -99,8 +99,8 @@ def _check_within(ours: ActionSpace, theirs: gym.Space) -> None:
     elif not (
         isinstance(theirs, gym.spaces.Box)
         and theirs.low.size == len(ours.low)
-        and (theirs.low.ravel().astype(np.float32) <= np.float32(ours.low)).all()
-        and (theirs.high.ravel().astype(np.float32) >= np.float32(ours.high)).all()
+        and (theirs.low.ravel().astype(np.float32) <= np.array(ours.low, np.float32)).all()
+        and (theirs.high.ravel().astype(np.float32) >= np.array(ours.high, np.float32)).all()
     ):
         raise UserError(
             f"task.action_low and task.action_high do not fit the environment's actions, {theirs}."

@@ -26,6 +26,7 @@ import numpy as np
 import torch
 
 _LARGEST = 100_000  # elements; a larger table is expected to stay as it is
+_IMMUTABLE_TYPE = 1 << 8  # CPython's Py_TPFLAGS_IMMUTABLETYPE
 _SETTINGS = ("_saved_kwargs", "_ezpickle_args", "_ezpickle_kwargs", "metadata")
 _STATELESS = (
     *(type, ModuleType, FunctionType, partial, PathLike, gym.envs.registration.EnvSpec),
@@ -66,7 +67,9 @@ def _is_plain(kind: type) -> bool:
     """Whether an instance is its attributes and nothing more."""
     hooks = ("__reduce__", "__reduce_ex__", "__getstate__")
     ordinary = all(getattr(kind, hook) is getattr(object, hook) for hook in hooks)
-    return issubclass(kind, gym.Env) or (ordinary and kind.__new__ is object.__new__)
+    # A type written in C, such as a generator, has state that no attribute shows.
+    in_python = kind.__new__ is object.__new__ and not kind.__flags__ & _IMMUTABLE_TYPE
+    return issubclass(kind, gym.Env | torch.nn.Module) or (ordinary and in_python)
 
 
 def _attributes(value: Any) -> dict[str, Any]:
@@ -91,7 +94,7 @@ class _Writer:
     def write(self, value: Any) -> Any:
         if value is None or type(value) in (bool, int, float, str):
             return value
-        if isinstance(value, np.generic) and value.dtype.kind in "biufc":
+        if isinstance(value, np.generic) and value.dtype.kind in "biufcUSM":
             return ["scalar", value.dtype.str, value.tobytes().hex()]
         if type(value) in (tuple, frozenset) and len(value) <= _LARGEST:
             return self._content(value)

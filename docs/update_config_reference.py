@@ -1,0 +1,63 @@
+"""Rewrite the tables of config.md from the config's dataclasses and their comments."""
+
+import inspect
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import fields, is_dataclass
+from pathlib import Path
+from typing import Any
+
+from pgo2_lightning.runs.config import ALGORITHMS, Config
+
+MARK = "<!-- The rest is written by update_config_reference.py. -->\n"
+
+# Fields whose names say enough in the code. A comment there takes precedence.
+_UNCOMMENTED = {
+    "task.action_high": "custom: the upper bounds, in the same order",
+    "data.columns.reward": "the reward's column",
+    "metric.lr": "Adam's learning rate for Φ, Ψ and the shared part, offline",
+    "offline.lr": "Adam's learning rate for Q and the prior",
+    "online.metric_lr": "Adam's learning rate for those steps",
+    "online.fit_steps": "gradient steps of the final fit",
+    "online.fit_lr": "the final fit's highest learning rate",
+}
+
+
+def updated(page: str) -> str:
+    lines = ["", "## Keys", *_tables(Config(), "")]
+    for name, preset in ALGORITHMS.items():
+        if preset:
+            lines += ["", f"## What `algo={name}` sets", "", "| Key | Value |", "|---|---|"]
+            lines += [f"| `{key}` | `{_typed(value)}` |" for key, value in preset.items()]
+    return page.partition(MARK)[0] + MARK + "\n".join(lines) + "\n"
+
+
+def _tables(section: Any, prefix: str) -> Iterator[str]:
+    source = inspect.getsource(type(section))
+    comments = dict(re.findall(r"^    (\w+): .*?  # (.*)$", source, re.MULTILINE))
+    values = {field.name: getattr(section, field.name) for field in fields(section)}
+    if prefix:
+        yield from ("", f"### {prefix[:-1]}")
+        if '"""' in source:
+            yield from ("", inspect.getdoc(section) or "")
+    yield from ("", "| Key | Default | Meaning |", "|---|---|---|")
+    for name, value in values.items():
+        if not is_dataclass(value):
+            meaning = comments.get(name) or _UNCOMMENTED.get(prefix + name)
+            if meaning is None:
+                raise ValueError(f"{prefix}{name} needs a comment at the end of its line.")
+            meaning = meaning.replace("|", "\\|")
+            yield f"| `{prefix}{name}` | `{_typed(value)}` | {meaning} |"
+    for name, value in values.items():
+        if is_dataclass(value):
+            yield from _tables(value, f"{prefix}{name}.")
+
+
+def _typed(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value)
+
+
+if __name__ == "__main__":
+    path = Path(__file__).with_name("config.md")
+    path.write_text(updated(path.read_text(encoding="utf-8")), encoding="utf-8")
