@@ -72,7 +72,10 @@ class Phases:
         steps = self.config.offline.steps if self.inputs.trained else self.train_offline(policy)
         measures = self.evaluation.measure(policy)
         self.results["offline"] = reporting.phase(measures, steps)
-        self.results["online"] = reporting.phase(measures, steps=0) | {"queries": 0}
+        self.results["online"] = reporting.phase(measures, steps=0) | {
+            "queries": 0,
+            "policy": OFFLINE,
+        }
         if self.writes:
             self.report(policy, "offline", measures, steps, last=not self.budget)
             self.folder.write_results(self.results)
@@ -127,6 +130,7 @@ class Phases:
             elif (history := self.folder.history()).current != OFFLINE:
                 # A smaller budget's policy is current, and the results describe the offline one.
                 self.folder.write_history(history.switched(OFFLINE))
+            self.results["online"]["policy"] = self.folder.history().current
             self.folder.write_results(self.results)
 
     def ask(self, learner: OnlineLearner) -> None:

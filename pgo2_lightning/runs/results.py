@@ -66,7 +66,8 @@ def summary(config: Config, results: dict[str, Any]) -> str:
         f"action coverage {log['coverage']:.2f}; {log['backup']} backup.",
         *(f"  {note}" for note in log["notes"]),
     ]
-    adapted = "accepted" in after
+    judged = "accepted" in after
+    adapted = judged and bool(after["starts"])  # `pgo2 adapt` measures nothing
     if before["starts"]:
         heading = "control" if config.online.control else f"after {after['queries']} queries"
         heading = heading if adapted else ""
@@ -77,11 +78,11 @@ def summary(config: Config, results: dict[str, Any]) -> str:
                 label = f"{name}, {starts} starts" if len(before["starts"]) > 1 else name
                 later = f"{_figure(after['starts'][starts][name]):>20}" if adapted else ""
                 lines.append(f"{label:24}{_figure(figures[name]):>10}{later}")
-    if adapted:
+    if judged:
         lines.append(
             f"Update {'accepted' if after['accepted'] else 'declined'}: {after['reason']}."
         )
-    elif config.online.queries:
+    elif config.online.queries and "budget" not in after:
         lines.append(
             f"No environment, so the budget of {config.online.queries} queries is for: "
             f"pgo2 ask {shlex.quote(str(config.run.dir))} --obs=..."

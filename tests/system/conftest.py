@@ -77,6 +77,7 @@ class Lab:
             "current": f"policies/{current}.pt",
         }
         found = {"journal": self.json("journal.json"), "results": self.json("results.json")}
+        assert found["results"]["online"].pop("policy") == current
         for part, name in names.items():
             weights = torch.load(self.run / name, weights_only=True)["weights"]
             found[part] = {key: value.numpy().tobytes() for key, value in weights.items()}

@@ -108,6 +108,16 @@ def test_resuming_a_finished_run_changes_nothing(lab, finished, capsys):
     assert "Update accepted" in capsys.readouterr().out
 
 
+def test_resuming_respects_a_rollback_and_a_later_adapt(lab, capsys):
+    assert lab.train("Tank", "online.queries=2", "evaluation.episodes=1") == 0
+    assert lab.command("rollback", "run") == lab.resume() == 0
+    results = lab.json("results.json")
+    assert lab.json("policies/history.json")["current"] == "offline"
+    assert results["online"]["starts"] == results["offline"]["starts"]
+    assert lab.command("adapt", "run") == lab.resume() == 0
+    assert "No environment" not in capsys.readouterr().out
+
+
 @pytest.mark.parametrize("first", [0, 5])
 def test_a_raised_budget_ends_as_if_it_had_been_given_at_first(first, lab, finished):
     assert lab.train("Tank", f"online.queries={first}") == 0
