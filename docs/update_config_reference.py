@@ -12,17 +12,6 @@ from pgo2_lightning.runs.config import ALGORITHMS, Config
 
 MARK = "<!-- The rest is written by update_config_reference.py. -->\n"
 
-# Fields whose names say enough in the code. A comment there takes precedence.
-_UNCOMMENTED = {
-    "task.action_high": "custom: the upper bounds, in the same order",
-    "data.columns.reward": "the reward's column",
-    "metric.lr": "Adam's learning rate for Φ, Ψ and the shared part, offline",
-    "offline.lr": "Adam's learning rate for Q and the prior",
-    "online.metric_lr": "Adam's learning rate for those steps",
-    "online.fit_steps": "gradient steps of the final fit",
-    "online.fit_lr": "the final fit's highest learning rate",
-}
-
 
 def updated(page: str) -> str:
     lines = ["", "## Keys", *_tables(Config(), "")]
@@ -44,7 +33,7 @@ def _tables(section: Any, prefix: str) -> Iterator[str]:
     yield from ("", "| Key | Default | Meaning |", "|---|---|---|")
     for name, value in values.items():
         if not is_dataclass(value):
-            meaning = comments.get(name) or _UNCOMMENTED.get(prefix + name)
+            meaning = comments.get(name)
             if meaning is None:
                 raise ValueError(f"{prefix}{name} needs a comment at the end of its line.")
             meaning = meaning.replace("|", "\\|")

@@ -12,7 +12,7 @@ class AlgoConfig:
     wide_coverage: float = 0.5  # below this, auto picks in_sample
     expectile: float = 0.7  # of the in-sample backup
     pull: float | None = None  # toward the prior; 0 for none; null: (1 − coverage) / coverage
-    prior_sharpness: float = 1.0  # of the prior's advantage weights; 0 clones the log
+    prior_sharpness: float = 1.0  # times coverage: of the prior's advantage weights; 0 clones
     shared_lr_share: float = 0.05  # Q's updates move the shared part at this share of offline.lr
 
 
@@ -22,6 +22,6 @@ class OfflineConfig:
 
     steps: int = 3000  # updates of Q
     batch_size: int = 256  # on each rank
-    lr: float = 2e-3
+    lr: float = 2e-3  # Adam's learning rate for Q and the prior
     cosine_decay: bool = True  # of every learning rate, to zero
     from_run: str | None = None  # skip this phase, and take that run's offline policy

@@ -114,7 +114,7 @@ class PGO2(LightningModule):
             logged_q = here.q(stack.actions[:, None])[:, 0, 0]
             at_prior, gradient = here.value_and_gradient(here.prior)
             prior_q, slope = at_prior[:, 0], gradient.square().mean().sqrt() / 2
-        weights = losses.advantage_weights(logged_q - prior_q, self.algo.prior_sharpness)
+        weights = losses.advantage_weights(logged_q - prior_q, self.recipe.sharpness)
         return Targets(returns, gap, PriorTargets(weights, logged_q, slope))
 
     def next_values(self, stack: Batch) -> tuple[Tensor, Tensor | None]:

@@ -18,6 +18,7 @@ class Recipe:
     coverage: float
     backup: str
     pull: float
+    sharpness: float  # of the prior's advantage weights
     table: LogTable | None  # if the log's states recur, whatever the backup
 
     @classmethod
@@ -36,7 +37,8 @@ class Recipe:
         if pull is None:
             # Tabular targets already rank every unlogged action last.
             pull = 0.0 if backup == "tabular" else (1 - coverage) / max(coverage, 0.01)
-        return cls(coverage, backup, pull, table)
+        # Where the log never varied its action, an advantage is noise, and would only bias μ.
+        return cls(coverage, backup, pull, config.prior_sharpness * coverage, table)
 
     def model(self, config: ModelConfig) -> ModelConfig:
         """Fourier features resolve single states, and make a bootstrapped maximum diverge."""

@@ -9,7 +9,7 @@ class ColumnsConfig:
 
     observations: list[str] | None = None  # `*` is a wildcard: [level,temp_*]
     actions: list[str] | None = None  # in the order of the action bounds
-    reward: str | None = None
+    reward: str | None = None  # the reward's column
     next_observations: list[str] | None = None  # one for each observation; else the next row's
     terminated: str | None = None  # true where nothing more can happen
     truncated: str | None = None  # true where an episode was cut short, as by a time limit

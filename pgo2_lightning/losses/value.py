@@ -34,7 +34,10 @@ def prior_loss(prior: Tensor, actions: Tensor, weights: Tensor, discrete: bool) 
     """Weighted regression of μ on the logged actions: cross-entropy, or squared error."""
     if discrete:
         return -(weights * (actions * prior).sum(-1)).mean()
-    return (weights * (prior - actions).square().mean(-1)).mean()
+    # μ is clipped to the box, so past a bound that the log sits on it is exactly right.
+    error = prior - actions
+    error = torch.where((actions.abs() >= 1 - 1e-6) & (error * actions > 0), 0.0, error)
+    return (weights * error.square().mean(-1)).mean()
 
 
 def ranking_loss(values: Tensor, best: Tensor, margins: Tensor | float) -> Tensor:

@@ -14,11 +14,11 @@ class OnlineConfig:
     shortlist: int = 32  # anchors for which equation 3 is solved in full
     anchor_drift: float = 0.05  # rebuild the anchor cache past this share of the median distance
     metric_updates: int = 3  # gradient steps after each query; 0 for none
-    metric_lr: float = 3e-4
+    metric_lr: float = 3e-4  # Adam's learning rate for those steps
     hold_q: float = 10.0  # how firmly those steps hold Q on the log; 0 for not at all
     final_fit: str = "lessons"  # or td (queries and log), td_queries (queries alone), none
     spread: bool = True  # carry lessons to states that no query visited
-    fit_steps: int = 600
-    fit_lr: float = 2e-3
+    fit_steps: int = 600  # gradient steps of the final fit
+    fit_lr: float = 2e-3  # the final fit's highest learning rate
     guard: bool = True  # keep the offline policy if the adapted one fails its checks
     control: bool = False  # the same updates on logged rows, with no query spent

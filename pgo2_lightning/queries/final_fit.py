@@ -75,9 +75,12 @@ class LessonFit(FinalFit):
     @torch.no_grad()
     def _prepare_box(self) -> None:
         network, wanted = self.policy.network, self.answers.actions
-        objective = network.objective(network.encode(self.answers.states))
+        features = network.encode(self.answers.states)
+        objective, prior = network.objective(features), network.prior(features)[0]
         now = greedy(objective, self.policy.iterations).action
-        self.priors = objective.prior[:, 0] + wanted - now
+        # μ moves with the action. Where it lies past a bound that the action stays on, it stays.
+        beyond = (prior.abs() > 1) & (wanted * prior.sign() > 0.95)
+        self.priors = torch.where(beyond, prior, objective.prior[:, 0] + wanted - now)
         # Turns a gradient at the wanted action into a distance from the greedy one.
         slope = objective.value_and_gradient(wanted[:, None])[1][:, 0].abs()
         bend = -objective.hessian(wanted[:, None])[:, 0].diagonal(dim1=-2, dim2=-1)

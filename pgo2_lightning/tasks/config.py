@@ -12,6 +12,6 @@ class TaskConfig:
     env_id: str | None = None  # custom: a Gymnasium id; `module:id` imports the module first
     env_kwargs: dict[str, Any] = field(default_factory=dict)  # custom: passed to gymnasium.make
     action_low: list[float] | None = None  # custom: bounds of continuous actions
-    action_high: list[float] | None = None
+    action_high: list[float] | None = None  # custom: the upper bounds, in the same order
     action_count: int | None = None  # custom: discrete actions 0 to count − 1
     restore_state: bool = True  # on resume; set false if the environment drives real hardware

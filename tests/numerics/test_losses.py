@@ -92,6 +92,12 @@ def test_the_prior_loss():
     assert squares.item() == (0.5 * 0.5**2 + 1.5 * 0.75**2) / 2
 
 
+def test_a_prior_past_the_bound_that_the_log_sits_on_costs_nothing():
+    prior, actions = tensor([[1.5], [0.5], [1.5]]), tensor([[1.0], [1.0], [0.5]])
+    loss = value.prior_loss(prior, actions, tensor([1.0, 1.0, 1.0]), discrete=False)
+    assert loss.item() == pytest.approx((0 + 0.5**2 + 1) / 3)
+
+
 def test_the_ranking_loss_counts_only_leads_below_the_margin():
     values = tensor([[1.0, 0.75, -5.0], [0.0, 2.0, 0.0]])
     best = tensor([[1.0, 0.0, 0.0], [0.0, 0.0, 1.0]])
