@@ -7,6 +7,7 @@ A valve from 0 to 100 lets water in, and users draw it off. The level should sta
 
 import csv
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -33,6 +34,15 @@ class Tank:
         self.level += self.flow * valve - drained + self.random.normal(0, 1)
         self.demand += 0.1 * (35 - self.demand) + self.random.normal(0, 2)
         return round(-abs(self.level - TARGET), 1)
+
+
+def mean_miss(act: Callable[[np.ndarray], np.ndarray], flow: float) -> float:
+    """How far a policy, which takes a batch of observations, leaves 20 tanks from the target."""
+    tanks, rewards = [Tank(seed, flow) for seed in range(1000, 1020)], []
+    for _ in range(SHIFT):
+        valves = act(np.array([tank.observe() for tank in tanks], dtype=np.float32))
+        rewards += [tank.step(float(valve[0])) for tank, valve in zip(tanks, valves, strict=True)]
+    return -float(np.mean(rewards))
 
 
 def write_log(path: str, shifts: int = 200) -> None:

@@ -8,8 +8,10 @@ A limit is one number, one for each action column, or name=value pairs.
 """
 
 import argparse
+import gc
 import shlex
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from pgo2_lightning.cli.campaign_text import add_run, named, report, values
@@ -41,15 +43,27 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     from pgo2_lightning.runs.campaign import QueryCampaign
 
-    asked = QueryCampaign(arguments.run).ask(
-        arguments.obs,
-        low=arguments.low,
-        high=arguments.high,
-        max_change=arguments.max_change,
-        last_action=arguments.last_action,
-        allowed=arguments.allowed,
-    )
+    with _without_collection():
+        asked = QueryCampaign(arguments.run).ask(
+            arguments.obs,
+            low=arguments.low,
+            high=arguments.high,
+            max_change=arguments.max_change,
+            last_action=arguments.last_action,
+            allowed=arguments.allowed,
+        )
     report(arguments, asked, _explain(asked, arguments.run))
+
+
+@contextmanager
+def _without_collection() -> Iterator[None]:
+    """Searching torch's modules for cycles, as they load and at exit, costs over a second."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _explain(asked: "Asked", run: str) -> Iterator[str]:
