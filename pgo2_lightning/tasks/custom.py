@@ -8,6 +8,9 @@ from pgo2_lightning.errors import UserError
 from pgo2_lightning.tasks.config import TaskConfig
 from pgo2_lightning.tasks.task import Start, Task
 
+# Some environments write float32's largest number for "no bound".
+_LARGEST_BOUND = 1e30
+
 
 class CustomTask(Task):
     def __init__(self, config: TaskConfig, first_seed: int, episodes: int) -> None:
@@ -83,7 +86,7 @@ def _space_of(space: gym.Space) -> ActionSpace:
         return DiscreteActions(int(space.n), int(space.start))
     if not isinstance(space, gym.spaces.Box):
         raise UserError(f"Actions must be a Box or Discrete, and this environment's are {space}.")
-    if not space.is_bounded():
+    if not (np.abs([space.low, space.high]) <= _LARGEST_BOUND).all():
         raise UserError(
             "This environment's actions are unbounded. Set task.action_low and task.action_high."
         )
@@ -117,6 +120,9 @@ def stated_space(config: TaskConfig) -> ActionSpace | None:
         return None
     if not low or not high or len(low) != len(high):
         raise UserError("task.action_low and task.action_high each need one number per action.")
-    if not (np.isfinite([low, high]).all() and np.less(low, high).all()):
-        raise UserError(f"task.action_low {low} must be finite and below task.action_high {high}.")
+    if not ((np.abs([low, high]) <= _LARGEST_BOUND).all() and np.less(low, high).all()):
+        raise UserError(
+            f"task.action_low {low} must be below task.action_high {high}, "
+            f"and both within ±{_LARGEST_BOUND:g}."
+        )
     return BoxActions(tuple(low), tuple(high))

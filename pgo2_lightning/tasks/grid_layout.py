@@ -2,6 +2,7 @@
 
 from collections import deque
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -28,7 +29,7 @@ class GridLayout:
         chosen = np.argwhere(~self.walls & (self.unseen == unseen)).tolist()
         return [(row, column) for row, column in chosen if (row, column) != self.goal]
 
-    @property
+    @cached_property
     def query_start(self) -> Cell:
         """The unseen cell from which the goal takes longest to reach."""
         steps = self.steps_to(self.goal)

@@ -56,6 +56,7 @@ def at(tree, key):
         ("task=custom data.path=none.csv task.action_count=2", "none.csv"),
         ("task=custom data.path=none.csv task.env_id=Nope-v0", "Nope"),
         ("task=custom data.path=none.csv task.action_low=1 task.action_high=0", "below"),
+        ("task=custom data.path=none.csv task.action_low=-3e38 task.action_high=3e38", "within"),
         ("callbacks.a=nowhere.Thing", "cannot load"),
         ("callbacks.a=lab_parts.Constant", "not a subclass of Callback"),
         ("callbacks.a=lab_parts.Interrupt", "missing a required argument: 'how'"),
