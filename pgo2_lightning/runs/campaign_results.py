@@ -25,7 +25,7 @@ def _of_current_policy(folder: RunFolder, results: dict[str, Any]) -> dict[str, 
     if online.get("policy", name) == name:
         return online | {"policy": name}
     # Returns measured for another policy must not be passed off as this one's.
-    measures = {"return": None, "score": None, "starts": {}}
+    measures: dict[str, Any] = {"return": None, "score": None, "starts": {}}
     if name == OFFLINE:
         measures = {key: results["offline"][key] for key in measures}
     kept = {key: online[key] for key in online if key not in ("accepted", "reason", "checks")}
