@@ -55,8 +55,8 @@ def _rollouts(report: dict[str, Any]) -> list[str]:
         ]
     return [
         *lines,
-        "Returns stop where the episode does, time limit included. The interval covers the spread "
-        "between episodes, and not any difference between this environment and the real system.",
+        "Returns stop where the episode does, time limit included. The interval covers the mean's "
+        "sampling noise at 95%, and no difference between this environment and the real system.",
     ]
 
 
@@ -68,10 +68,10 @@ def _fitted_q(report: dict[str, Any]) -> list[str]:
         f"  this policy's value  {_interval(report['estimate'])}",
         f"  the log's own value  {_interval(report['log_estimate'])}",
         f"Values are discounted returns in the log's reward units (gamma {gamma:g}, a horizon of "
-        f"about {1 / (1 - gamma):,.0f} steps). They stop at a terminal and run on past time limits.",
-        "The interval covers the log's sampling noise and a rough allowance for the fit's error. "
-        "It does not cover actions that the log never tried, causes that it did not record, or "
-        "a system that has changed since.",
+        f"about {1 / (1 - gamma):,.0f} steps). They stop at a terminal, and not at a time limit.",
+        "The interval covers sampling noise at 95%, and only part of the fit's bias, so it can be "
+        "too narrow: trust the order of values more than their size. It does not cover actions "
+        "that the log never tried, causes that it did not record, or a system that has changed.",
     ]
 
 
@@ -81,4 +81,4 @@ def _interval(estimate: dict[str, float]) -> str:
     width = max(width, 1e-5 * abs(estimate["value"])) or 1.0
     decimals = max(0, 1 - math.floor(math.log10(width)))
     value, low, high = (f"{estimate[key]:,.{decimals}f}" for key in ("value", "low", "high"))
-    return f"{value} (95% interval {low} to {high})"
+    return f"{value} (interval {low} to {high})"

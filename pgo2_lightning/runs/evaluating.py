@@ -85,7 +85,7 @@ def _from_log(folder: RunFolder, policy: Policy, name: str, config: Config) -> d
         )
     if len(evaluation.starts) < _FEW_STARTS:
         warnings.append(
-            f"The log has only {len(evaluation.starts)} episode start(s). The value holds from "
+            f"The log has few episode starts ({len(evaluation.starts)}). The value holds from "
             "there, and says little of other starts."
         )
     return {
