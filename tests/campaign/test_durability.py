@@ -105,7 +105,7 @@ def test_a_full_disk_refuses_the_result_and_keeps_the_earlier_ones(pgo2, run, sp
 
 
 def test_room_for_the_journal_alone_is_enough_to_tell(run):
-    room = (run / "results.json").stat().st_size
+    room = (run / "results.json").stat().st_size - 1
     told = with_files_up_to(room, "tell", run, *SECOND, "--query=1", "--reward=7")
     assert told.returncode == 0 and "results.json is out of date" in told.stderr
     assert rewards(run) == [7]
