@@ -1,25 +1,36 @@
 """A reactor whose steam valve slips after the log was written, driven through the command line.
 
-Each seed writes a CSV log and trains on it once. Then 60 rounds of `ask` and `tell`, each in a
-new process, and one `adapt` are run twice: on the changed plant, and on the unchanged one.
+Each seed writes a CSV log and trains on it once. Then 60 rounds of `ask` and `tell` and one `adapt`
+are run twice: on the changed plant, and on the unchanged one. The commands share one process, to
+save their imports; each reads the run folder afresh.
 """
 
 import csv
+import io
 import json
 import shutil
 from collections.abc import Callable
+from contextlib import redirect_stdout
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from cells import Cells, command_line, pgo2, print_table, train
+from cells import Cells, command_line, print_table, train
 
 from pgo2_lightning import load_policy
+from pgo2_lightning.cli.main import main as command
 
 QUERIES = 60
 SHIFT = 50  # steps in an episode
 SLIPS = {"changed": 18.0, "unchanged": 0.0}
+
+
+def pgo2(*arguments: object) -> str:
+    with redirect_stdout(io.StringIO()) as output:
+        if status := command([str(argument) for argument in arguments]):
+            raise SystemExit(status)
+    return output.getvalue()
 
 
 def start(rng: np.random.Generator, count: int) -> np.ndarray:

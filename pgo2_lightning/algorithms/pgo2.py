@@ -25,6 +25,8 @@ from pgo2_lightning.solvers.greedy import greedy
 
 # Under the tabular backup the best action must lead by a multiple of its true lead, up to a cap.
 _WIDEN, _MARGIN, _RANKING = 3.0, 0.03, 0.3
+# Over discrete actions, a nat of log μ is weighed against this many standard deviations of Q.
+_DISCRETE_SLOPE = 4.0
 
 
 class PriorTargets(NamedTuple):
@@ -109,7 +111,7 @@ class PGO2(LightningModule):
             values = here.q(self.target.every_action())[..., 0]
             logged_q = (values * stack.actions).sum(-1)
             prior_q = (values * here.prior[:, 0].exp()).sum(-1)
-            slope = values.std(-1, correction=0).mean()
+            slope = _DISCRETE_SLOPE * values.std(-1, correction=0).mean()
         else:
             logged_q = here.q(stack.actions[:, None])[:, 0, 0]
             at_prior, gradient = here.value_and_gradient(here.prior)
