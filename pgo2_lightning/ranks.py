@@ -1,7 +1,7 @@
 """The few collectives that training needs. With one process each is the identity."""
 
 from collections.abc import Callable, Iterable
-from typing import Any, TypeVar, cast
+from typing import Any, Protocol, TypeVar, cast
 
 import torch
 import torch.distributed as dist
@@ -45,7 +45,16 @@ def average_gradients(parameters: Iterable[Tensor]) -> None:
         gradient.copy_(part.view_as(gradient))
 
 
-def descend(optimizer: torch.optim.Optimizer, loss: Tensor) -> None:
+class Stepper(Protocol):
+    @property
+    def param_groups(self) -> list[dict[str, Any]]: ...
+
+    def zero_grad(self) -> None: ...
+
+    def step(self) -> Any: ...
+
+
+def descend(optimizer: Stepper, loss: Tensor) -> None:
     """One step on the mean of the ranks' losses, for this optimizer's parameters alone."""
     parameters = [p for group in optimizer.param_groups for p in group["params"] if p.requires_grad]
     optimizer.zero_grad()

@@ -21,8 +21,8 @@ class QueryPhase(LightningModule):
         self.policy = learner.policy
         self.proposal: Proposal | None = None  # this step's, unless it came from the journal
 
-    def configure_optimizers(self) -> Optimizer:
-        return self.learner.update.optimizer
+    def configure_optimizers(self) -> None:
+        """The learner keeps its own, since it also runs without a Trainer."""
 
     def training_step(self, batch: Tick) -> dict[str, Tensor]:
         return self.learner.learn()

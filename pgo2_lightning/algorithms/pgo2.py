@@ -2,7 +2,7 @@
 
 import copy
 import math
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import torch
 from lightning import LightningModule
@@ -150,7 +150,7 @@ class PGO2(LightningModule):
         # Only this optimizer goes through Lightning's wrapper, so `global_step` counts Q updates.
         optimizers = self.optimizers()
         assert isinstance(optimizers, list)
-        ranks.descend(cast(Optimizer, optimizers[0]), torch.stack(list(terms.values())).sum())
+        ranks.descend(optimizers[0], torch.stack(list(terms.values())).sum())
         return {name: term.detach() for name, term in terms.items()}
 
     def update_metric(self, stack: Batch, step: int) -> dict[str, Tensor]:

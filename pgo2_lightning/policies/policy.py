@@ -75,8 +75,11 @@ class Policy(nn.Module):
     @classmethod
     def load(cls, path: Path) -> "Policy":
         content = read_tensors(path, FORMAT)
-        with torch.random.fork_rng(devices=[]):
-            units = Units.rebuild(content["units"])
-            policy = cls(units, ModelConfig(**content["model"]), content["iterations"])
-        policy.load_state_dict(content["weights"])
+        try:
+            with torch.random.fork_rng(devices=[]):
+                units = Units.rebuild(content["units"])
+                policy = cls(units, ModelConfig(**content["model"]), content["iterations"])
+            policy.load_state_dict(content["weights"])
+        except (KeyError, TypeError, RuntimeError) as error:
+            raise UserError(f"{path} does not fit the networks it describes: {error}") from error
         return policy.eval()

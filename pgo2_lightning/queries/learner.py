@@ -74,6 +74,12 @@ class OnlineLearner:
             else RegressionGuide(offline, self._logged, self.support, online, seed)
         )
         self._lessons: Lessons | None = None
+        self._fit_steps = 0
+
+    @property
+    def steps(self) -> int:
+        """Gradient steps of the metric updates, and of the final fit once it is judged."""
+        return self.learned * self.config.metric_updates + self._fit_steps
 
     def propose(
         self,
@@ -156,6 +162,7 @@ class OnlineLearner:
 
     def judge(self, fit: FinalFit) -> Verdict:
         """Whether the finished fit's policy should replace the offline one."""
+        self._fit_steps = fit.steps
         figures = self._lessons.figures if self._lessons else {}
         if (objection := self._objection()) is not None:
             return Verdict(False, objection, figures)

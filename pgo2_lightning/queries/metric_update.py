@@ -8,6 +8,7 @@ from pgo2_lightning.losses.config import MetricConfig
 from pgo2_lightning.policies.batch import Batch
 from pgo2_lightning.policies.metric_training import METRIC_GROUPS, metric_losses
 from pgo2_lightning.policies.policy import Policy
+from pgo2_lightning.queries.adam import PlainAdam
 from pgo2_lightning.queries.config import OnlineConfig
 from pgo2_lightning.queries.correction import surprises
 from pgo2_lightning.queries.support import state_distances
@@ -28,7 +29,7 @@ class MetricUpdate:
         self.policy, self.offline, self.log = policy, offline, log
         self.online, self.metric = online, metric
         parameters = policy.network.group(*METRIC_GROUPS)
-        self.optimizer = torch.optim.Adam(parameters, lr=online.metric_lr, fused=True)
+        self.optimizer = PlainAdam([*parameters], online.metric_lr)
         self.usual_surprise = surprises(offline, log[:: len(log) // 512 + 1]).square().mean().sqrt()
 
     def __call__(self, queries: Batch, generator: torch.Generator) -> dict[str, Tensor]:

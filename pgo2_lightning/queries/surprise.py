@@ -5,6 +5,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from pgo2_lightning.queries.adam import PlainAdam
+
 _FIT_STEPS = 60
 # Logs of: the level's size and reach; the action terms' linear, quadratic and free-form sizes;
 # their reach in standardised state, under Ψ and in the action; and the noise.
@@ -84,7 +86,7 @@ class SurpriseModel:
         """The most probable settings, given the surprises."""
         mean, spread = self.targets.new_tensor(_PRIOR_MEAN), self.targets.new_tensor(_PRIOR_SPREAD)
         settings = mean.clone().requires_grad_()
-        optimizer = torch.optim.Adam([settings], lr=0.15)
+        optimizer = PlainAdam([settings], lr=0.15, fused=False)
         for _ in range(_FIT_STEPS):
             lower = self._cholesky(settings)
             white = torch.linalg.solve_triangular(lower, self.targets[:, None], upper=False)

@@ -48,13 +48,9 @@ def propose(
 def adapt(folder: RunFolder, queries: list[Query]) -> Verdict:
     """Fit a policy to all the queries, and make it current if it passes its checks."""
     with _caught_up(folder, queries) as learner:
-        fit = learner.begin_final_fit()
-        for step in range(fit.steps):
-            fit.step(step)
-        verdict = learner.judge(fit)
+        policy, verdict = learner.finalise()
     if verdict.accepted:
-        steps = learner.learned * learner.config.metric_updates + fit.steps
-        adopt(folder, fit.policy, len(queries), verdict, steps)
+        adopt(folder, policy, len(queries), verdict, learner.steps)
     return verdict
 
 

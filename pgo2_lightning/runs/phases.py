@@ -114,8 +114,7 @@ class Phases:
         policy = fit.policy if verdict.accepted else offline
         measures = self.evaluation.measure(policy)
         queries = [] if config.online.control else learner.queries
-        steps = learner.learned * config.online.metric_updates + fit.steps
-        self.results["online"] = reporting.phase(measures, steps) | {
+        self.results["online"] = reporting.phase(measures, learner.steps) | {
             "queries": len(queries),
             "budget": self.budget,
             "accepted": verdict.accepted,
@@ -126,7 +125,7 @@ class Phases:
             self.logger.log_metrics(tagged("online", self.results["offline"]["starts"]), 0)
             self.report(policy, "online", measures, learner.learned, queries, last=True)
             if verdict.accepted:
-                adopt(self.folder, policy, len(queries), verdict, steps)
+                adopt(self.folder, policy, len(queries), verdict, learner.steps)
             elif (history := self.folder.history()).current != OFFLINE:
                 # A smaller budget's policy is current, and the results describe the offline one.
                 self.folder.write_history(history.switched(OFFLINE))

@@ -25,6 +25,7 @@ from pgo2_lightning.runs.launch import device_of
 CHECKPOINT_FORMAT = 1
 
 _BESIDE_THE_POINT = (
+    "this fit will run with no optimizer",
     "resuming from a checkpoint that ended before",  # our streams resume by step number
     "in eval mode at the start of training",  # Q must be the same function in every phase
     "GPU available but not used",
