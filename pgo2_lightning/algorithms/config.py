@@ -13,6 +13,7 @@ class AlgoConfig:
     expectile: float = 0.7  # of the in-sample backup
     pull: float | None = None  # toward the prior; 0 for none; null: (1 − coverage) / coverage
     prior_sharpness: float = 1.0  # times coverage: of the prior's advantage weights; 0 clones
+    soft_backup: bool = True  # discrete actions, max backup: the pull also softens the maximum
     shared_lr_share: float = 0.05  # Q's updates move the shared part at this share of offline.lr
 
 

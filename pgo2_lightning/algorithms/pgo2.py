@@ -120,11 +120,17 @@ class PGO2(LightningModule):
         return Targets(returns, gap, PriorTargets(weights, logged_q, slope))
 
     def next_values(self, stack: Batch) -> tuple[Tensor, Tensor | None]:
-        """max over a of Q′(s′, a), and the solver's gaps; or the in-sample value V′(s′)."""
+        """max over a of Q′(s′, a), and the solver's gaps; or a soft or an in-sample value."""
         features = self.target.encode(stack.next_states)
         if self.in_sample:
             return self.target.prior(features)[1], None
         objective = self.target.objective(features)
+        if objective.discrete and self.algo.soft_backup and self.recipe.pull > 0:
+            values = objective.q(self.target.every_action())[..., 0]
+            soft = losses.soft_value(values, objective.prior[:, 0], objective.pull)
+            scale = self.policy.units.value
+            lowest, highest = ((v - scale.offset) / scale.scale for v in self.recipe.value_bounds)
+            return soft.clamp(lowest, highest), None
         best = greedy(objective, self.solver.train_iterations, self.solver.method)
         return best.value - objective.bonus(best.action[:, None])[:, 0], best.gap
 

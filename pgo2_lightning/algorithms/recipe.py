@@ -19,6 +19,7 @@ class Recipe:
     backup: str
     pull: float
     sharpness: float  # of the prior's advantage weights
+    value_bounds: tuple[float, float]  # in the user's units
     table: LogTable | None  # if the log's states recur, whatever the backup
 
     @classmethod
@@ -37,14 +38,22 @@ class Recipe:
         if pull is None:
             # Tabular targets already rank every unlogged action last.
             pull = 0.0 if backup == "tabular" else (1 - coverage) / max(coverage, 0.01)
+        bounds = _value_bounds(log, config.gamma)
         # Where the log never varied its action, an advantage is noise, and would only bias μ.
-        return cls(coverage, backup, pull, config.prior_sharpness * coverage, table)
+        return cls(coverage, backup, pull, config.prior_sharpness * coverage, bounds, table)
 
     def model(self, config: ModelConfig) -> ModelConfig:
         """Fourier features resolve single states, and make a bootstrapped maximum diverge."""
         if config.fourier_features is not None:
             return config
         return replace(config, fourier_features=32 if self.backup == "tabular" else 0)
+
+
+def _value_bounds(log: Transitions, gamma: float) -> tuple[float, float]:
+    """The worst and the best logged reward, for ever; or once, if an episode can end."""
+    extremes = np.array([log.rewards.min(), log.rewards.max()], dtype=np.float64)
+    returns = np.append(extremes / (1 - gamma), extremes if log.terminated.any() else [])
+    return float(returns.min()), float(returns.max())
 
 
 def tabular_targets(table: LogTable, gamma: float) -> np.ndarray:

@@ -47,3 +47,12 @@ def ranking_loss(values: Tensor, best: Tensor, margins: Tensor | float) -> Tenso
     """
     lead = (values * best).sum(-1, keepdim=True) - values
     return ((margins - lead).relu() * (1 - best)).sum(-1).mean()
+
+
+def soft_value(values: Tensor, log_prior: Tensor, pull: Tensor) -> Tensor:
+    """λ log Σ μ(a) exp(Q(a) / λ): the best value less λ times the divergence from the prior.
+
+    It runs from the maximum at λ = 0 to the prior's mean, and so does not compound Q's noise.
+    """
+    top = values.amax(-1, keepdim=True)
+    return top[:, 0] + pull * ((values - top) / pull.clamp(min=1e-8) + log_prior).logsumexp(-1)

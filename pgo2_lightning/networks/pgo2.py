@@ -9,7 +9,7 @@ from torch.nn.functional import softplus
 from pgo2_lightning.networks.concave import ActionObjective, ConcaveSum
 from pgo2_lightning.networks.config import ModelConfig
 from pgo2_lightning.networks.picnn import PICNN
-from pgo2_lightning.networks.state_path import state_path
+from pgo2_lightning.networks.state_path import FourierFeatures, state_path
 from pgo2_lightning.plugins import load_plugin
 
 _GROUPS = {
@@ -71,6 +71,14 @@ class PGO2Network(nn.Module):
         """The parameters of the named groups: shared, q, phi, psi, prior."""
         owners = {owner for name in names for owner in _GROUPS[name]}
         return [p for name, p in self.named_parameters() if name.partition(".")[0] in owners]
+
+    @torch.no_grad()
+    def ignore_inputs(self, columns: list[int]) -> None:
+        """Zero the weights on inputs that the log never varies, and so would never train."""
+        for path in (module for module in self.modules() if isinstance(module, nn.Sequential)):
+            if isinstance(path[0], FourierFeatures):
+                path[0].frequencies[columns] = 0
+            next(layer for layer in path if isinstance(layer, nn.Linear)).weight[:, columns] = 0
 
     def encode(self, states: Tensor) -> Tensor:
         return self.encoder(states)

@@ -28,6 +28,8 @@ class Policy(nn.Module):
         self.model = model
         self.iterations = iterations
         self.network = PGO2Network(units.state_shape, units.action_size, units.discrete, model)
+        if model.encoder is None:
+            self.network.ignore_inputs(units.constant_columns)
 
     def forward(self, observations: Tensor) -> Tensor:
         """A float32 batch of observations to their actions. This is what gets exported."""

@@ -80,6 +80,7 @@ class Units(nn.Module):
         self.value = value
         self.discrete = isinstance(space, DiscreteActions)
         self.action_size = space.count if isinstance(space, DiscreteActions) else len(space.low)
+        self.constant_columns: list[int] = []  # known only while fitting
         self.register_buffer("mean", torch.zeros(state_shape))
         self.register_buffer("spread", torch.ones(state_shape))
         if isinstance(space, BoxActions):
@@ -92,6 +93,7 @@ class Units(nn.Module):
         mean = log.observations.mean(0, dtype=np.float64)
         spread = log.observations.std(0, dtype=np.float64)
         constant = spread <= 1e-7 * np.abs(mean)
+        units.constant_columns = np.flatnonzero(constant).tolist()
         units.mean.copy_(torch.from_numpy(mean))
         units.spread.copy_(torch.from_numpy(np.where(constant, np.abs(mean).clip(min=1), spread)))
         return units

@@ -40,7 +40,9 @@ class Correction:
         self.reach = _REACH if spread else 1e-3
         with torch.no_grad():
             psi = offline.network.psi(offline.network.encode(log.states[:: len(log) // 256 + 1]))
-            self._psi_unit = float(torch.cdist(psi, psi).mean()) + 1e-9
+            # Where Ψ cannot tell the log's states apart, its rounding must not pass for distance.
+            floor = 1e-3 * float(psi.norm(dim=-1).mean()) + 1e-9
+            self._psi_unit = max(float(torch.cdist(psi, psi).mean()) + 1e-9, floor)
             here = _Place(self, queries.states)
             inputs = Inputs(*(x[:, 0] for x in here.inputs(queries.actions[:, None])))
         # The pull stands in for ignorance of far actions, so it is part of what was believed.

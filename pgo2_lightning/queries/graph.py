@@ -87,6 +87,9 @@ class StateGraph:
             agrees = abs(self.rewards[edge] - logged_reward) <= 3 * error + 1e-6 * abs(reward)
             if agrees and successor == logged_successor:
                 self.rewards[edge] = logged_reward
+        else:
+            # One lucky try of an action that the log never took must not outbid the log.
+            self.rewards[edge] -= 2.5 * self.table.reward_noise / len(earned) ** 0.5
         self._asked[edge] += 1
         if (hit := self._check_move(edge)) is not None:
             self._hits[edge] = hit

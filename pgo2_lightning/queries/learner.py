@@ -187,7 +187,7 @@ class OnlineLearner:
         if self._lessons is None or not self.config.guard:
             return None
         if self._lessons.doubt is None and not len(self._lessons.taught.states):
-            return "the queries agree with the offline policy"
+            return "no query found a better action than the offline policy's"
         return self._lessons.doubt
 
     def save(self, path: Path) -> None:

@@ -60,6 +60,7 @@ ALGORITHMS: dict[str, dict[str, Any]] = {
     "pgo2_paper": {
         "algo.backup": "max",
         "algo.pull": 0.0,
+        "algo.soft_backup": False,
         "algo.shared_lr_share": 1.0,
         "model.centred": False,
         "model.fourier_features": 0,

@@ -102,3 +102,13 @@ def test_the_ranking_loss_counts_only_leads_below_the_margin():
     values = tensor([[1.0, 0.75, -5.0], [0.0, 2.0, 0.0]])
     best = tensor([[1.0, 0.0, 0.0], [0.0, 0.0, 1.0]])
     assert value.ranking_loss(values, best, 0.5).item() == (0.25 + 0.5 + 2.5) / 2
+
+
+@pytest.mark.parametrize(
+    ("pull", "expected"),
+    [(0.0, 3.0), (1.0, math.log(0.75 * math.e + 0.25 * math.e**3)), (1e4, 1.5)],
+)
+def test_the_soft_value_runs_from_the_maximum_to_the_priors_mean(pull, expected):
+    values, prior = tensor([[1.0, 3.0]]).double(), tensor([[0.75, 0.25]]).double()
+    soft = value.soft_value(values, prior.log(), tensor(pull).double())
+    assert soft.item() == pytest.approx(expected, abs=1e-3)

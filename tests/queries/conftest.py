@@ -87,11 +87,11 @@ def valve():
 
 @pytest.fixture(scope="session")
 def levers():
-    """One state and three levers that pay 0, 1 and 0 on average, with noise of 0.7."""
+    """One state and levers that pay 0, 1 and 0, with noise of 0.7. A fourth is never pulled."""
     rng = np.random.default_rng(0)
     pulled, states = rng.integers(3, size=600), np.zeros((600, 1))
     log = as_log(states, pulled, (pulled == 1) + rng.normal(0, 0.7, 600), states, [True] * 600)
-    return trained(log, DiscreteActions(3), steps=60, gamma=0.9)
+    return trained(log, DiscreteActions(4), steps=60, gamma=0.9)
 
 
 @pytest.fixture(scope="session")

@@ -45,7 +45,7 @@ def test_queries_that_agree_with_the_log_leave_the_policy_alone(room):
     learner.record(Query(1, [1, 2], 3, -1.0, [1, 1]))
     verdict = learner.finalise()[1]
     assert not verdict.accepted
-    assert "agree" in verdict.reason
+    assert "no query found a better" in verdict.reason
 
 
 def test_without_spreading_only_visited_states_are_taught(room):
@@ -81,13 +81,21 @@ def test_a_users_limit_outranks_the_search_for_something_new(room):
     assert learner.propose([4, 4], allowed=[0]).action == 0
 
 
-@pytest.mark.parametrize(("pays", "best"), [((0, 1, 0), 1), ((0, 0, 1), 2)])
+@pytest.mark.parametrize(("pays", "best"), [((0, 1, 0, 0), 1), ((0, 0, 1, 0), 2)])
 def test_noisy_rewards_overrule_the_log_by_their_mean(levers, pays, best):
     learner, rng = levers.learner(metric_updates=0, fit_steps=60), np.random.default_rng(1)
-    for number in range(1, 46):
+    for number in range(1, 61):
         lever = learner.propose([0]).action
         learner.record(Query(number, [0], lever, rng.normal(pays[lever], 0.7), [0], True))
     policy, verdict = learner.finalise()
-    assert np.bincount([query.action for query in learner.queries]).tolist() == [15, 15, 15]
+    assert np.bincount([query.action for query in learner.queries]).tolist() == [15] * 4
     assert verdict.accepted == (best != 1)
     assert (policy if verdict.accepted else levers.policy).act([0]) == best
+
+
+def test_one_lucky_try_of_an_unlogged_action_does_not_outbid_the_log(levers):
+    for tries, accepted in ((1, False), (20, True)):
+        learner = levers.learner(metric_updates=0, fit_steps=60)
+        for number in range(1, tries + 1):
+            learner.record(Query(number, [0], 3, 1.8, [0], True))
+        assert learner.finalise()[1].accepted == accepted
