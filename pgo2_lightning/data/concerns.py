@@ -19,7 +19,7 @@ def find_concerns(log: Transitions, space: ActionSpace, coverage: float) -> list
     return [
         *_little_to_learn(log, coverage),
         *_untried_actions(log, space),
-        *_doubtful_ends(log),
+        *doubtful_ends(log),
         *_unmarked_resets(log),
         *_idle_columns(log),
         *_outliers(log, log.observations, log.observation_names),
@@ -65,7 +65,7 @@ def _untried_actions(log: Transitions, space: ActionSpace) -> Iterator[str]:
             )
 
 
-def _doubtful_ends(log: Transitions) -> Iterator[str]:
+def doubtful_ends(log: Transitions) -> Iterator[str]:
     lengths = episode_lengths(log)
     terminal = log.terminated[np.cumsum(lengths) - 1]
     longest = int(lengths.max())

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from pgo2_lightning.data.concerns import doubtful_ends
 from pgo2_lightning.data.storage import open_log
 from pgo2_lightning.errors import UserError
 from pgo2_lightning.evaluation.fitted_q import FittedQ
@@ -70,7 +71,7 @@ def _from_log(folder: RunFolder, policy: Policy, name: str, config: Config) -> d
     log = open_log(folder.log)
     evaluation = FittedQ(log, policy.units.space, policy.units.value.gamma, config.seed)
     fitted = evaluation.of_policy(policy.act)
-    warnings = []
+    warnings = list(doubtful_ends(log))
     if fitted.outside_support >= _OUTSIDE_LIMIT:
         warnings.append(
             f"The policy leaves the log's support: in {fitted.outside_support:.0%} of episodes it "

@@ -7,6 +7,7 @@ from importlib.metadata import version
 from typing import Any
 
 from pgo2_lightning.callbacks.evaluation import Measures
+from pgo2_lightning.data.concerns import find_concerns
 from pgo2_lightning.data.episodes import episode_returns
 from pgo2_lightning.runs.config import Config
 from pgo2_lightning.runs.inputs import Inputs
@@ -29,6 +30,9 @@ def header(config: Config, inputs: Inputs) -> dict[str, Any]:
             "backup": recipe.backup,
             "pull": recipe.pull,
             "notes": list(inputs.log.notes),
+            "warnings": find_concerns(inputs.log, inputs.task.space, recipe.coverage)
+            if config.data.path
+            else [],
         },
     }
 
@@ -65,6 +69,7 @@ def summary(config: Config, results: dict[str, Any]) -> str:
         f"Log: {log['transitions']:,} transitions, mean return {log['return']:.5g}, "
         f"action coverage {log['coverage']:.2f}; {log['backup']} backup.",
         *(f"  {note}" for note in log["notes"]),
+        *(f"  Check: {warning}" for warning in log["warnings"]),
     ]
     judged = "accepted" in after
     adapted = judged and bool(after["starts"])  # `pgo2 adapt` measures nothing
