@@ -14,12 +14,9 @@ ONLINE_VARIANTS = {
     "Euclidean queries": "online.strategy=euclidean",
     "no new data": "online.control=true",
     "no spreading": "online.spread=false",
-    "repeats allowed": "online.avoid_repeats=false",
 }
 OWN_RUNS = {
     "pgo2_paper": "algo=pgo2_paper",
-    "max backup": "algo.backup=max",
-    "sparse reward": "task.reward=sparse",
 }
 
 

@@ -55,7 +55,11 @@ def relative_error(found, wanted):
     return np.linalg.norm(found - wanted) / np.linalg.norm(wanted)
 
 
-@pytest.fixture(scope="module", params=["algo.backup=max", "algo=pgo2", "algo=pgo2_paper"])
+# The soft backup converges to a regularised value, which is not value iteration's.
+HARD_MAXIMUM = "algo.backup=max algo.soft_backup=false"
+
+
+@pytest.fixture(scope="module", params=[HARD_MAXIMUM, "algo=pgo2", "algo=pgo2_paper"])
 def policy(request, train_offline):
     states, actions = np.divmod(np.tile(np.arange(2 * END), 30), 2)
     after = AFTER[states, actions]

@@ -62,7 +62,7 @@ def test_holding_q_keeps_it_nearer_its_offline_values(valve):
     states = valve.policy.units.state(torch.tensor(LEVELS, dtype=torch.float32))
     drift = {}
     for hold in (0.0, 1000.0):
-        learner = valve.learner(hold_q=hold, metric_lr=3e-3)
+        learner = valve.learner(hold_q=hold, metric_lr=1e-3, metric_updates=25)
         valve.spend(learner, 6, shift=0)
         values = [Answers.of(policy, states).values for policy in (learner.policy, valve.policy)]
         drift[hold] = (values[0] - values[1]).abs().mean()

@@ -16,7 +16,7 @@ def draw(count, seed):
 def test_leave_one_out_error_equals_refitting_without_each_query():
     inputs, noise = draw(15, seed=0)
     model = SurpriseModel(inputs, inputs.offset[:, 0] + 0.1 * noise, action_terms=True)
-    covariance, targets, errors = np.linalg.inv(model.precision), model.targets.numpy(), []
+    covariance, targets, errors = np.linalg.inv(model.precision.numpy()), model.targets.numpy(), []
     for left in range(15):
         rest = np.arange(15) != left
         weights = np.linalg.solve(covariance[rest][:, rest], targets[rest])
