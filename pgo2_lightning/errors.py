@@ -8,6 +8,10 @@ class UserError(ValueError):
     """A mistake in a file, a setting or an argument. The command prints it and exits with 2."""
 
 
+class Unsuited(UserError):
+    """This method makes no sense on this task. A benchmark leaves such a cell out."""
+
+
 def unknown_name(kind: str, name: str, valid: Iterable[str]) -> UserError:
     """An error for a misspelt name that offers the nearest valid one."""
     names = sorted(valid)

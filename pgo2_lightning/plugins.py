@@ -10,18 +10,32 @@ from pgo2_lightning.errors import UserError, unknown_name
 TARGET = "_target_"
 
 
+def is_path(name: str) -> bool:
+    """Whether a name is a user's `module.Class`, and no built-in's."""
+    return bool(set(name) & set(".:"))
+
+
+def load_object(key: str, path: str) -> Any:
+    try:
+        return resolve_name(path)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise UserError(f"{key}: cannot load '{path}': {error}") from error
+
+
+def load_class(key: str, path: str, base: type) -> Any:
+    plugin = load_object(key, path)
+    if not (isinstance(plugin, type) and issubclass(plugin, base)):
+        raise UserError(f"{key}: '{path}' is not a subclass of {base.__name__}.")
+    return plugin
+
+
 def load_plugin(key: str, spec: Any, base: type) -> Callable[..., Any]:
     """The class that `spec` names, checked, with its settings bound."""
     settings = dict(spec) if isinstance(spec, dict) else {TARGET: spec}
     path = settings.pop(TARGET, None)
     if not isinstance(path, str):
         raise UserError(f"{key} must name a class: {key}=module.Class")
-    try:
-        plugin = resolve_name(path)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise UserError(f"{key}: cannot load '{path}': {error}") from error
-    if not (isinstance(plugin, type) and issubclass(plugin, base)):
-        raise UserError(f"{key}: '{path}' is not a subclass of {base.__name__}.")
+    plugin = load_class(key, path, base)
     parameters = inspect.signature(plugin).parameters
     if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
         for name in settings.keys() - parameters.keys():

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from pgo2_lightning.data.transitions import Transitions
 from pgo2_lightning.errors import UserError, unknown_name
-from pgo2_lightning.plugins import load_plugin
+from pgo2_lightning.plugins import is_path, load_plugin
 from pgo2_lightning.policies.policy import Policy
 from pgo2_lightning.queries.anchors import AnchorIndex
 from pgo2_lightning.queries.journal import Query
@@ -108,7 +108,7 @@ _BUILT_IN = {
 def make_strategy(spec: Any) -> QueryStrategy:
     if isinstance(spec, str) and spec in _BUILT_IN:
         return _BUILT_IN[spec]()
-    if isinstance(spec, str) and not set(spec) & set(".:"):
+    if isinstance(spec, str) and not is_path(spec):
         raise unknown_name("online.strategy", spec, _BUILT_IN)
     return load_plugin("online.strategy", spec, QueryStrategy)()
 

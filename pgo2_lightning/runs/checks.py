@@ -3,11 +3,14 @@
 from collections.abc import Callable
 
 from pgo2_lightning.errors import UserError, unknown_name
-from pgo2_lightning.runs.config import ALGORITHMS, TASKS, Config
+from pgo2_lightning.plugins import is_path
+from pgo2_lightning.runs.config import ALGORITHMS, Config
 from pgo2_lightning.runs.settings import KEYS, read
+from pgo2_lightning.tasks.registry import TASKS
 
 _CHOICES = {
-    "task.name": TASKS,
+    "task.name": tuple(TASKS),
+    "task.maze": ("umaze", "medium", "large"),
     "task.reward": ("dense", "sparse"),
     "algo.name": tuple(ALGORITHMS),
     "algo.backup": ("auto", "max", "in_sample", "tabular"),
@@ -22,10 +25,12 @@ _RANGES: list[tuple[str, Callable[[float], bool], str]] = [
     ("between 0 and 1", lambda x: 0 < x < 1, "algo.expectile"),
     ("from 0 to 1", lambda x: 0 <= x <= 1, "algo.wide_coverage online.explore"),
     ("from 0 to 10,000", lambda x: 0 <= x <= 10_000, "online.queries"),
+    ("from 100 to 10,000,000", lambda x: 100 <= x <= 10_000_000, "task.log_rows"),
     ("from 1 to 100,000", lambda x: 1 <= x <= 100_000, "task.action_count"),
     (
         "0 or more",
         lambda x: x >= 0,
+        "task.log_seed "
         "seed task.layout algo.pull algo.prior_sharpness algo.shared_lr_share metric.updates "
         "model.fourier_features solver.tolerance online.metric_updates online.hold_q "
         "online.anchor_drift evaluation.episodes evaluation.first_seed evaluation.every",
@@ -38,7 +43,8 @@ _CUSTOM_ONLY = ("env_id", "env_kwargs", "action_low", "action_high", "action_cou
 def check_values(config: Config) -> None:
     for key in KEYS:
         value = read(config, key)
-        if key in _CHOICES and value not in _CHOICES[key]:
+        own = key.endswith(".name") and is_path(value)
+        if key in _CHOICES and value not in _CHOICES[key] and not own:
             raise unknown_name(key.removesuffix(".name"), value, _CHOICES[key])
         words, holds = _RULES.get(key, ("above 0", lambda x: x > 0))
         if type(value) in (int, float) and not holds(value):

@@ -21,6 +21,7 @@ from pgo2_lightning.files import check_format, replacing
 from pgo2_lightning.runs.checks import check
 from pgo2_lightning.runs.config import ALGORITHMS, Config
 from pgo2_lightning.runs.settings import KEYS, SHORTHANDS, assign, flatten, read
+from pgo2_lightning.tasks.registry import TASK_PRESETS
 
 FORMAT = 1
 _MOST_RUNS = 10_000
@@ -82,7 +83,9 @@ def compose(settings: Settings, conf: Path) -> Config:
     config = layered(*layers)
     if config.resume:
         return _resumed(settings | {"resume": True, "run.dir": config.run.dir}, conf)
-    return _build(ALGORITHMS.get(config.algo.name, {}), *layers)
+    return _build(
+        ALGORITHMS.get(config.algo.name, {}), TASK_PRESETS.get(config.task.name, {}), *layers
+    )
 
 
 def _resumed(settings: Settings, conf: Path) -> Config:

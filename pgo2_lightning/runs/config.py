@@ -52,8 +52,6 @@ class Config:
     datamodule: Any = None  # your subclass of OfflineDataModule
 
 
-TASKS = ("gridworld", "custom")
-
 # `algo=NAME` applies these before any setting of the user's.
 ALGORITHMS: dict[str, dict[str, Any]] = {
     "pgo2": {},

@@ -27,7 +27,7 @@ from pgo2_lightning.runs.folder import OFFLINE, RunFolder
 from pgo2_lightning.runs.settings import flatten
 from pgo2_lightning.seeding import derive_seed
 from pgo2_lightning.tasks.custom import CustomTask
-from pgo2_lightning.tasks.gridworld import GridTask
+from pgo2_lightning.tasks.registry import task_class
 from pgo2_lightning.tasks.task import Task
 
 
@@ -43,9 +43,9 @@ class Inputs:
 
 
 def make_task(config: Config) -> Task:
-    if config.task.name == "gridworld":
-        return GridTask(config.task, config.seed)
-    return CustomTask(config.task, config.evaluation.first_seed, config.evaluation.episodes)
+    if config.task.name == "custom":
+        return CustomTask(config.task, config.evaluation.first_seed, config.evaluation.episodes)
+    return task_class(config.task.name)(config.task, config.seed, config.data)
 
 
 def read_inputs(config: Config, folder: RunFolder) -> Inputs:
@@ -92,7 +92,7 @@ def _read_log(config: Config, folder: RunFolder, task: Task) -> Transitions:
             f"{log.source} has {log.observations[0].size} observation columns, and the "
             f"environment's observations have {task.state_size}."
         )
-    return log
+    return log if config.data.path is None else task.shifted(log)
 
 
 def _borrowed_policy(config: Config, source: RunFolder, log: Transitions) -> Policy:

@@ -6,9 +6,13 @@ from typing import Any
 class TaskConfig:
     """The system to control. `task=NAME` sets the name."""
 
-    name: str = "gridworld"  # gridworld or custom
+    name: str = "gridworld"  # maze2d, walker2d, breakout, power, custom, or your module.Class
     layout: int | None = None  # gridworld: the seed of its walls and its log; null means `seed`
     reward: str = "dense"  # gridworld: dense or sparse
+    maze: str = "medium"  # maze2d: umaze, medium or large
+    shift: str | None = None  # how the starts differ from the log; null for the domain's default
+    log_seed: int | None = None  # of a generated log and its starts; null means `seed`
+    log_rows: int | None = None  # rows to generate, before the shift; null for the benchmark's
     env_id: str | None = None  # custom: a Gymnasium id; `module:id` imports the module first
     env_kwargs: dict[str, Any] = field(default_factory=dict)  # custom: passed to gymnasium.make
     action_low: list[float] | None = None  # custom: bounds of continuous actions

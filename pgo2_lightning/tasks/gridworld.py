@@ -7,6 +7,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from pgo2_lightning.data.config import DataConfig
 from pgo2_lightning.data.spaces import DiscreteActions
 from pgo2_lightning.data.transitions import Transitions
 from pgo2_lightning.tasks.config import TaskConfig
@@ -55,10 +56,11 @@ class GridWorld(gym.Env):
 class GridTask(Task):
     """Queries reset to one cell deep in the block. Evaluation starts once from every free cell."""
 
-    def __init__(self, config: TaskConfig, seed: int) -> None:
+    def __init__(self, config: TaskConfig, seed: int, data: DataConfig | None = None) -> None:
+        super().__init__(config, seed, data)
         self.space = DiscreteActions(len(MOVES))
         self.state_size = 2
-        self.seed = seed if config.layout is None else config.layout
+        self.seed = self.seed if config.layout is None else config.layout
         self.layout = draw_layout(self.seed)
         self.world = GridWorld(self.layout, config.reward)
         self.reward = config.reward
@@ -105,7 +107,7 @@ class GridTask(Task):
         seen, unseen = layout.cells(unseen=False), layout.unseen
         steps_to = cache(partial(layout.steps_to, avoid_block=True))
         rows: list[tuple[Cell, int, float, Cell, bool, bool]] = []
-        while len(rows) < _LOG_ROWS:
+        while len(rows) < (self.config.log_rows or _LOG_ROWS):
             cell, waypoint = (seen[index] for index in rng.integers(len(seen), size=2))
             if rng.random() < _LOG_GOAL_SHARE:
                 waypoint = layout.goal

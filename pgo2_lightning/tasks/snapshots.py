@@ -3,6 +3,7 @@
 Gymnasium has no call for this, so the environment's attributes are walked. A snapshot is
 restored onto a freshly made environment, which supplies what JSON cannot: open files, loggers,
 functions, and anything large or foreign that has not changed. Each node is `[kind, ...]`.
+An environment that has `save_state()` and `load_state(state)` is asked instead.
 """
 
 import csv
@@ -45,6 +46,8 @@ class _OutOfReach(Exception):
 
 def take_snapshot(env: gym.Env) -> list[Any] | None:
     """None if some of the state is out of reach."""
+    if hasattr(env, "save_state"):
+        return ["own", env.save_state()]
     try:
         return _Writer().write(env)
     except (_OutOfReach, RecursionError):
@@ -54,6 +57,9 @@ def take_snapshot(env: gym.Env) -> list[Any] | None:
 def restore_snapshot(env: gym.Env, snapshot: list[Any]) -> bool:
     """Onto a new environment that has been reset. After False, that one is not fit for use."""
     try:
+        if snapshot[0] == "own" and hasattr(env, "load_state"):
+            env.load_state(snapshot[1])
+            return True
         return _Reader(env).read(snapshot, env) is env
     except (_OutOfReach, LookupError, TypeError, ValueError, AttributeError):
         return False

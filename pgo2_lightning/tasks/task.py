@@ -1,12 +1,23 @@
 """What a run needs to know about the system it controls."""
 
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import gymnasium as gym
+import numpy as np
 
+from pgo2_lightning.data.config import DataConfig
 from pgo2_lightning.data.spaces import ActionSpace
 from pgo2_lightning.data.transitions import Transitions
 from pgo2_lightning.errors import UserError
+from pgo2_lightning.tasks.config import TaskConfig
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+# From an environment, its latest observation and a source of noise, to an action. Unlike a
+# learner it may read the simulator; it keeps no state, and leaves the environment as it was.
+Controller = Callable[[gym.Env, np.ndarray, np.random.Generator], Any]
 
 
 class Start(NamedTuple):
@@ -27,9 +38,15 @@ class Reference(NamedTuple):
 
 
 class Task:
+    """An environment, its log, its starts and its references. A subclass sets `space`."""
+
     space: ActionSpace
     has_env = True
     state_size: int | None = None  # the environment's, to check a log against
+
+    def __init__(self, config: TaskConfig, seed: int, data: DataConfig | None = None) -> None:
+        self.config, self.data = config, data or DataConfig()
+        self.seed = seed if config.log_seed is None else config.log_seed
 
     def make_env(self) -> gym.Env:
         """A fresh environment whose plain `reset` gives the start of a query episode."""
@@ -44,3 +61,15 @@ class Task:
 
     def make_log(self) -> Transitions:
         raise UserError("This task has no log of its own. Give one with data.path=FILE.")
+
+    def shifted(self, log: Transitions) -> Transitions:
+        """A user's log, from `data.path`, less what this task keeps unseen."""
+        return log
+
+    def controllers(self) -> dict[str, Controller]:
+        """Policies that need no training: `expert`, the log's `behaviour`, and trivial ones."""
+        return {}
+
+    def draw(self, rollouts: dict[str, list[np.ndarray]]) -> "Figure | None":
+        """A picture of some episodes' observations, for each set of starts."""
+        return None

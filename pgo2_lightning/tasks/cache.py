@@ -1,0 +1,37 @@
+"""Generated logs, kept on disk so that each is made once."""
+
+import hashlib
+import json
+import os
+import zipfile
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from filelock import FileLock
+
+from pgo2_lightning.files import replacing
+
+Arrays = dict[str, np.ndarray]
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("PGO2_CACHE") or "~/.cache/pgo2-lightning").expanduser()
+
+
+def cached(name: str, recipe: Mapping[str, Any], make: Callable[[], Arrays]) -> Arrays:
+    """What `make` returns. `recipe` holds every setting that it depends on, and names the file."""
+    digest = hashlib.sha256(json.dumps(recipe, sort_keys=True).encode()).hexdigest()[:12]
+    path = cache_folder() / f"{name}-{digest}.npz"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    # The other ranks, and a benchmark's other workers, wait for the first to finish.
+    with FileLock(path.with_suffix(".lock")):
+        absent_or_damaged = FileNotFoundError, ValueError, EOFError, zipfile.BadZipFile
+        with suppress(*absent_or_damaged), path.open("rb") as file, np.load(file) as archive:
+            return dict(archive)
+        arrays = make()
+        with replacing(path) as draft, draft.open("wb") as file:
+            np.savez_compressed(file, allow_pickle=False, **arrays)
+        return arrays
