@@ -1,0 +1,165 @@
+"""Logs of grey frames in D4RL's layout, read a block at a time and kept as bytes."""
+
+import math
+import zipfile
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+from numpy.lib import format as npy
+
+from pgo2_lightning.data.columns import assign_parts
+from pgo2_lightning.data.config import DataConfig
+from pgo2_lightning.data.frames import FrameStacks
+from pgo2_lightning.data.pairing import pair_rows
+from pgo2_lightning.data.readers.arrays import leaves, read_arrays
+from pgo2_lightning.data.readers.damage import refusing_damage
+from pgo2_lightning.data.readers.npz import _stored
+from pgo2_lightning.data.spaces import ActionSpace
+from pgo2_lightning.data.transitions import Transitions
+from pgo2_lightning.data.validation import conform_actions
+from pgo2_lightning.errors import UserError
+
+_BLOCK = 1024  # rows
+
+
+def read_pixels(
+    config: DataConfig, space: ActionSpace, shape: tuple[int, int, int], most_frames: int
+) -> Transitions:
+    """`config.path` holds single frames, or stacks of `shape`. The log's are `FrameStacks`."""
+    path = Path(config.path or "").expanduser()
+    zipped = path.suffix.lower() == ".npz"
+    if not zipped and path.suffix.lower() not in (".hdf5", ".h5"):
+        raise UserError(f"{path}: a log of frames must be an .hdf5, .h5 or .npz file.")
+    if not path.is_file():
+        raise UserError(f"{path} does not exist.")
+    with refusing_damage(path, "a log of frames"), ExitStack() as opened:
+        if zipped:
+            archive = opened.enter_context(zipfile.ZipFile(path))
+            members = [name for name in archive.namelist() if name.endswith(".npy")]
+            arrays = {name.removesuffix(".npy"): _stored(archive, name) for name in members}
+        else:
+            arrays = leaves(opened.enter_context(h5py.File(path, "r")))
+        key, following = _frame_arrays(arrays, config, str(path))
+        stored = arrays[key]
+        depth = _stored_depth(stored, shape, f"{path}: {key!r}")
+        rows = stored.shape[0]
+        _check_count(rows, most_frames, path)
+
+        # Row numbers stand in for the frames, so that the usual rules find episodes and faults.
+        numbered = {name: array for name, array in arrays.items() if name not in following}
+        numbered[key] = np.arange(rows)
+        columns = replace(config.columns, next_observations=None)
+        log = pair_rows(read_arrays(numbered, str(path), columns), config, space)
+        log = conform_actions(log, space)
+        blocks = (
+            _zipped_blocks(archive, key, stored.shape)
+            if zipped
+            else (stored[first : first + _BLOCK] for first in range(0, rows, _BLOCK))
+        )
+        try:
+            frames, places = _unstack(blocks, (rows, depth, *shape[1:]), most_frames, path)
+        except MemoryError as error:
+            raise UserError(f"{path} does not fit in this machine's memory: {error}") from error
+
+    now, after = (
+        numbers[:, 0].astype(int) for numbers in (log.observations, log.next_observations)
+    )
+    if depth == 1:
+        before = _histories(now, log.terminated | log.truncated, shape[0])
+        both = before, np.column_stack([before[:, 1:], after])
+    else:
+        both = places[now], places[after]
+        jumps = (both[0][:, 1:] != both[1][:, :-1]).any(1) & ~log.terminated
+        if jumps.any():
+            raise UserError(
+                f"{path}, row {after[jumps][0]}: this stack does not continue the one before. "
+                "Keep the rows in order, oldest frame first, and mark each episode's last row "
+                "in 'terminals' or 'timeouts'."
+            )
+    stacks: Any = [FrameStacks(frames, each) for each in both]
+    notes = (*log.notes, *(f"Not used: {name!r}." for name in following))
+    return replace(
+        log, observations=stacks[0], next_observations=stacks[1], observation_names=(), notes=notes
+    )
+
+
+def _frame_arrays(arrays: dict[str, Any], config: DataConfig, source: str) -> tuple[str, list[str]]:
+    """The name of the observations, and of any next observations, which only repeat them."""
+    keys = [key for key, array in arrays.items() if getattr(array, "shape", None)]
+    parts = assign_parts(keys, config.columns, source)
+    if len(parts["observations"]) > 1:
+        raise UserError(
+            f"{source} has several arrays of observations. Name the one that holds the frames "
+            "with data.columns.observations=[NAME]."
+        )
+    return keys[parts["observations"][0]], [keys[i] for i in parts.get("next_observations", ())]
+
+
+def _stored_depth(stored: Any, shape: tuple[int, int, int], name: str) -> int:
+    frame = shape[1:]
+    depths = {frame: 1, (1, *frame): 1, shape: shape[0]}
+    if stored.shape[1:] not in depths:
+        allowed = " or ".join(f"(N, {', '.join(map(str, each))})" for each in depths)
+        raise UserError(f"{name} has shape {stored.shape}, but frames need {allowed}.")
+    if stored.dtype != np.uint8:
+        raise UserError(f"{name} holds {stored.dtype}, but frames must be uint8, from 0 to 255.")
+    return depths[stored.shape[1:]]
+
+
+def _check_count(frames: int, most: int, path: Path) -> None:
+    if frames > most:
+        raise UserError(
+            f"{path} is too large: it holds {frames:,} frames or more, and the limit is {most:,}. "
+            "Use a part of it."
+        )
+
+
+def _zipped_blocks(
+    archive: zipfile.ZipFile, key: str, shape: tuple[int, ...]
+) -> Iterator[np.ndarray]:
+    with archive.open(f"{key}.npy") as member:
+        old = npy.read_magic(member) == (1, 0)
+        _, fortran, _ = (npy.read_array_header_1_0 if old else npy.read_array_header_2_0)(member)
+        if fortran:
+            raise UserError(
+                f"{archive.filename}: {key!r} is in Fortran order, which cannot be read a frame "
+                "at a time. Save np.ascontiguousarray of it."
+            )
+        for first in range(0, shape[0], _BLOCK):
+            block = min(_BLOCK, shape[0] - first), math.prod(shape[1:])
+            yield np.frombuffer(member.read(math.prod(block)), np.uint8).reshape(block)
+
+
+def _unstack(
+    blocks: Iterator[np.ndarray], shape: tuple[int, ...], most: int, path: Path
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each frame once, and each row's places among them. Row i's newest frame is frame i."""
+    rows, depth, *frame = shape
+    frames = np.empty((rows, *frame), np.uint8)
+    places = np.empty((rows, depth), np.int64)
+    older: list[np.ndarray] = []  # of the stacks that do not continue the row before
+    stacks = (stack for block in blocks for stack in block.reshape(-1, depth, *frame))
+    for row, stack in enumerate(stacks):
+        if row and np.array_equal(stack[:-1], frames[places[row - 1, 1:]]):
+            places[row, :-1] = places[row - 1, 1:]
+        else:
+            places[row, :-1] = rows + len(older) + np.arange(depth - 1)
+            older.extend(stack[:-1].copy())
+            _check_count(rows + len(older), most, path)
+        frames[row], places[row, -1] = stack[-1], row
+    if older:
+        frames.resize((rows + len(older), *frame), refcheck=False)  # in place, unlike concatenate
+        frames[rows:] = older
+    return frames, places
+
+
+def _histories(numbers: np.ndarray, last: np.ndarray, depth: int) -> np.ndarray:
+    """Each row's number after those before it. An episode's first stands in for earlier ones."""
+    rows = np.arange(len(numbers))
+    firsts = np.maximum.accumulate(np.where(np.append(True, last[:-1]), rows, 0))
+    return numbers[np.maximum(rows[:, None] + np.arange(1 - depth, 1), firsts[:, None])]
