@@ -23,6 +23,7 @@ VERBS = (
     "rollback",
     "evaluate",
     "export",
+    "benchmark",
 )
 
 

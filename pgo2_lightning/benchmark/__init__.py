@@ -1,0 +1,1 @@
+"""A grid of tasks, methods, query budgets and seeds: running it, and reporting on it."""

@@ -1,0 +1,1 @@
+"""Tables and figures, from the result files alone. Nothing here imports torch."""
