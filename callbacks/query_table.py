@@ -37,8 +37,13 @@ class QueryTable(Callback):
         # The whole table each time, so that a resumed run neither repeats nor loses a row.
         rows = [
             [
-                *(query.number, *query.observation, *np.ravel(query.action), query.reward),
-                *(*query.next_observation, query.terminated, query.truncated),
+                *(
+                    query.number,
+                    *np.ravel(query.observation),
+                    *np.ravel(query.action),
+                    query.reward,
+                ),
+                *(*np.ravel(query.next_observation), query.terminated, query.truncated),
                 *(query.anchor_row, query.anchor_distance),
             ]
             for query in learner.queries

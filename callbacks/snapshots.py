@@ -6,7 +6,7 @@ from typing import Any
 from lightning import Callback, LightningModule, Trainer
 
 from pgo2_lightning import UserError
-from pgo2_lightning.algorithms.pgo2 import PGO2
+from pgo2_lightning.algorithms.base import Algorithm
 
 
 class PolicySnapshots(Callback):
@@ -21,5 +21,5 @@ class PolicySnapshots(Callback):
         self, trainer: Trainer, module: LightningModule, outputs: Any, batch: Any, batch_idx: int
     ) -> None:
         step = batch.step + 1
-        if isinstance(module, PGO2) and trainer.is_global_zero and step % self.every == 0:
+        if isinstance(module, Algorithm) and trainer.is_global_zero and step % self.every == 0:
             module.policy.save(Path(trainer.default_root_dir) / "snapshots" / f"step-{step}.pt")

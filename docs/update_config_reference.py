@@ -8,17 +8,23 @@ from dataclasses import fields, is_dataclass
 from pathlib import Path
 from typing import Any
 
-from pgo2_lightning.runs.config import ALGORITHMS, Config
+from pgo2_lightning.algorithms.registry import ALGORITHMS
+from pgo2_lightning.runs.config import Config
+from pgo2_lightning.tasks.registry import TASK_PRESETS
 
 MARK = "<!-- The rest is written by update_config_reference.py. -->\n"
 
 
 def updated(page: str) -> str:
     lines = ["", "## Keys", *_tables(Config(), "")]
-    for name, preset in ALGORITHMS.items():
+    lines += ["", "## Presets", "", "| With | These are set |", "|---|---|"]
+    presets = {f"algo={name}": entry.preset for name, entry in ALGORITHMS.items()}
+    presets |= {f"task={name}": preset for name, preset in TASK_PRESETS.items()}
+    presets |= {f"algo={n} algo.preset=published": e.published for n, e in ALGORITHMS.items()}
+    for cause, preset in presets.items():
         if preset:
-            lines += ["", f"## What `algo={name}` sets", "", "| Key | Value |", "|---|---|"]
-            lines += [f"| `{key}` | `{_typed(value)}` |" for key, value in preset.items()]
+            settings = ", ".join(f"`{key}={_typed(value)}`" for key, value in preset.items())
+            lines.append(f"| `{cause}` | {settings} |")
     return page.partition(MARK)[0] + MARK + "\n".join(lines) + "\n"
 
 

@@ -13,3 +13,20 @@ def derive_seed(seed: int, *purpose: str | int) -> int:
 def stream(seed: int, *purpose: str | int) -> torch.Generator:
     """A CPU generator: the same draws on every device."""
     return torch.Generator().manual_seed(derive_seed(seed, *purpose))
+
+
+class Noise:
+    """Draws from one stream, put on a device."""
+
+    def __init__(self, generator: torch.Generator, device: torch.device) -> None:
+        self.generator, self.device = generator, device
+
+    def normal(self, *shape: int) -> torch.Tensor:
+        return torch.randn(shape, generator=self.generator).to(self.device)
+
+    def uniform(self, *shape: int) -> torch.Tensor:
+        """From 0 to 1."""
+        return torch.rand(shape, generator=self.generator).to(self.device)
+
+    def integers(self, below: int, *shape: int) -> torch.Tensor:
+        return torch.randint(below, shape, generator=self.generator).to(self.device)

@@ -1,24 +1,26 @@
-"""Algorithm 2's two phases as LightningModules. `OnlineLearner` does the work."""
+"""Algorithm 2's two phases as LightningModules. A `Learner` does the work."""
 
+import torch
 from lightning import LightningModule
-from torch import Tensor
+from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from pgo2_lightning.datamodules.online import Tick
+from pgo2_lightning.queries.base import Learner, Proposal
 from pgo2_lightning.queries.final_fit import FinalFit
-from pgo2_lightning.queries.learner import OnlineLearner, Proposal
 
 
 class QueryPhase(LightningModule):
-    """One step is one query: a callback asks it, and the step learns the metric from it."""
+    """One step is one query: a callback asks it, and the step learns from it."""
 
     phase = "online"
 
-    def __init__(self, learner: OnlineLearner) -> None:
+    def __init__(self, learner: Learner) -> None:
         super().__init__()
         self.automatic_optimization = False
         self.learner = learner
         self.policy = learner.policy
+        self.spare = nn.Parameter(torch.zeros(()))  # DDP refuses a module with no parameter
         self.proposal: Proposal | None = None  # this step's, unless it came from the journal
 
     def configure_optimizers(self) -> None:

@@ -2,25 +2,22 @@
 
 import copy
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
-from lightning import LightningModule
 from torch import Tensor
 from torch.nn.functional import mse_loss
 from torch.optim import Adam, Optimizer
 
 from pgo2_lightning import ranks
-from pgo2_lightning.algorithms.config import AlgoConfig, OfflineConfig
+from pgo2_lightning.algorithms.base import Algorithm, Setup
 from pgo2_lightning.algorithms.recipe import Recipe, tabular_targets
 from pgo2_lightning.datamodules.offline import Minibatch
 from pgo2_lightning.losses import value as losses
-from pgo2_lightning.losses.config import MetricConfig
 from pgo2_lightning.policies.batch import Batch
+from pgo2_lightning.policies.concave import ConcavePolicy
 from pgo2_lightning.policies.metric_training import METRIC_GROUPS, metric_losses
-from pgo2_lightning.policies.policy import Policy
 from pgo2_lightning.seeding import stream
-from pgo2_lightning.solvers.config import SolverConfig
 from pgo2_lightning.solvers.greedy import greedy
 
 # Under the tabular backup the best action must lead by a multiple of its true lead, up to a cap.
@@ -43,29 +40,22 @@ class Targets(NamedTuple):
     prior: PriorTargets | None = None
 
 
-class PGO2(LightningModule):
+class PGO2(Algorithm):
     """Q learns on every step. Every T₀ steps the target is copied, and Φ and Ψ learn."""
 
-    phase = "offline"
+    policy: ConcavePolicy
     exact: Tensor
     row_states: Tensor
 
-    def __init__(
-        self,
-        policy: Policy,
-        recipe: Recipe,
-        algo: AlgoConfig,
-        offline: OfflineConfig,
-        metric: MetricConfig,
-        seed: int,
-    ) -> None:
-        super().__init__()
-        self.automatic_optimization = False
-        self.policy = policy
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        self.algo = algo = setup.algo
+        self.offline, self.metric, self.seed = setup.offline, setup.metric, setup.seed
+        self.solver = setup.solver
+        self.recipe = recipe = Recipe.choose(setup.log, setup.units.space, algo)
+        model = recipe.model(setup.model)
+        self.policy = policy = ConcavePolicy(setup.units, model, setup.solver.iterations)
         self.target = copy.deepcopy(policy.network).requires_grad_(False)
-        self.algo, self.offline, self.metric, self.seed = algo, offline, metric, seed
-        self.solver = SolverConfig()  # the ActionSolver callback puts the run's here
-        self.recipe = recipe
         self.in_sample = recipe.backup == "in_sample"
         self.uses_prior = self.in_sample or recipe.pull > 0 or policy.network.centred
         if recipe.backup == "tabular":
@@ -75,6 +65,14 @@ class PGO2(LightningModule):
             self.register_buffer("row_states", torch.tensor(recipe.table.row_states), False)
         self.gaps: Tensor | None = None  # the solver's, for this period's rows
         self._solved: tuple[Batch, Targets] | None = None
+
+    def findings(self) -> dict[str, Any]:
+        return {name: getattr(self.recipe, name) for name in ("coverage", "backup", "pull")}
+
+    def q_values(self, states: Tensor, actions: Tensor) -> Tensor:
+        network = self.policy.network
+        q = network.objective(network.encode(states)).q(actions[:, None])
+        return self.policy.units.value.user_value(q[:, 0, 0])
 
     def configure_optimizers(self) -> list[Optimizer]:
         group = self.policy.network.group

@@ -8,16 +8,19 @@ from lightning import Callback, LightningModule, Trainer, seed_everything
 from torchmetrics import SumMetric
 
 from pgo2_lightning import ranks
+from pgo2_lightning.algorithms.base import Algorithm
 from pgo2_lightning.callbacks.scalars import write_scalars
 from pgo2_lightning.data.transitions import Transitions
 from pgo2_lightning.evaluation.config import EvaluationConfig
-from pgo2_lightning.evaluation.rollouts import roll_out
+from pgo2_lightning.evaluation.rollouts import chosen_starts, roll_out
+from pgo2_lightning.policies.concave import ConcavePolicy
 from pgo2_lightning.policies.policy import Policy
 from pgo2_lightning.policies.units import discounted_returns
 from pgo2_lightning.queries.lessons import Answers
 from pgo2_lightning.tasks.task import Start, Task
 
 Measures = dict[str, dict[str, float | None]]  # for each set of starts
+_PROBED_ROWS = (512, 64)  # of columns, and of images
 
 
 class Evaluation(Callback):
@@ -34,42 +37,54 @@ class Evaluation(Callback):
     ) -> None:
         self.task, self.config, self.every = task, config, every
         self.device = device
-        rows = slice(None, None, len(log) // 512 + 1)
+        self.curve: list[dict[str, Any]] = []  # the evaluations during offline training
+        self.watched: dict[str, list[np.ndarray]] = {}  # the latest episodes' observations
+        rows = slice(None, None, len(log) // _PROBED_ROWS[log.observations[0].ndim > 1] + 1)
         self._observations, self._actions = log.observations[rows], log.actions[rows]
         self._observed_return = float(discounted_returns(log, gamma)[rows].mean())
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"curve": self.curve}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self.curve = state_dict["curve"]
 
     def on_train_batch_end(
         self, trainer: Trainer, module: LightningModule, outputs: Any, batch: Any, batch_idx: int
     ) -> None:
-        policy, step = module.policy, batch.step + 1
-        assert isinstance(policy, Policy)
-        if step % self.every == 0:
-            figures = {"q/log_predicted": self._logged_q(policy)}
-            write_scalars(trainer, figures | {"q/log_observed": self._observed_return}, step)
+        assert isinstance(module, Algorithm)
+        step = batch.step + 1
+        if step % self.every == 0 and (predicted := self._logged_q(module)) is not None:
+            figures = {"q/log_predicted": predicted, "q/log_observed": self._observed_return}
+            write_scalars(trainer, figures, step)
         due = self.config.every and step % self.config.every == 0
         if due and step < trainer.num_training_batches:
-            write_scalars(trainer, tagged("offline", self.measure(policy)), step)
+            self.curve.append({"step": step, "starts": self.measure(module.policy)})
+            write_scalars(trainer, tagged("offline", self.curve[-1]["starts"]), step)
 
     def measure(self, policy: Policy) -> Measures:
-        return {name: self._measure(policy, starts) for name, starts in self.task.starts().items()}
+        sets = chosen_starts(self.task, self.config.max_starts)
+        return {name: self._measure(policy, name, starts) for name, starts in sets.items()}
 
-    def _measure(self, policy: Policy, starts: list[Start]) -> dict[str, float | None]:
+    def _measure(self, policy: Policy, name: str, starts: list[Start]) -> dict[str, float | None]:
         mine = starts[ranks.index() :: ranks.count()]
         # For environments that draw from `random` or `np.random`.
         seed_everything((self.config.first_seed + ranks.index()) % 2**31, verbose=False)
         episodes = roll_out(policy.act, self.task.make_env, mine, self.config.max_steps)
+        self.watched[name] = [np.array(episode.observations) for episode in episodes]
         value, units = policy.units.value, policy.units
-        firsts = np.array([episode.observations[0] for episode in episodes], dtype=np.float32)
-        states = units.state(units.mean.new_tensor(firsts.reshape(-1, *units.state_shape)))
         columns = {
             "return": [episode.total() for episode in episodes],
-            "q_predicted": value.user_value(Answers.of(policy, states).values).tolist(),
             "q_observed": [episode.total(value.gamma) for episode in episodes],
             "terminated": [float(episode.terminated) for episode in episodes],
         }
-        means = {name: self._total(column) / len(starts) for name, column in columns.items()}
+        if isinstance(policy, ConcavePolicy):  # the other policies carry no Q
+            firsts = np.array([episode.observations[0] for episode in episodes], dtype=np.float32)
+            states = units.state(units.mean.new_tensor(firsts.reshape(-1, *units.state_shape)))
+            columns["q_predicted"] = value.user_value(Answers.of(policy, states).values).tolist()
+        means = {key: self._total(column) / len(starts) for key, column in columns.items()}
         reference = self.task.reference(starts)
-        return {"score": reference and reference.score(means["return"]), **means}
+        return {"score": reference and float(reference.score(means["return"])), **means}
 
     def _total(self, values: list[float]) -> float:
         """Over every rank's episodes. A rank with none still has to take part."""
@@ -78,11 +93,11 @@ class Evaluation(Callback):
         return float(metric.compute())
 
     @torch.no_grad()
-    def _logged_q(self, policy: Policy) -> float:
-        units, network = policy.units, policy.network
+    def _logged_q(self, algorithm: Algorithm) -> float | None:
+        units = algorithm.policy.units
         states = units.state(units.mean.new_tensor(self._observations))
-        q = network.objective(network.encode(states)).q(units.action_of(self._actions)[:, None])
-        return float(units.value.user_value(q.mean()))
+        values = algorithm.q_values(states, units.action_of(self._actions))
+        return None if values is None else float(values.mean())
 
 
 def tagged(phase: str, measures: Measures) -> dict[str, float]:

@@ -16,10 +16,13 @@ from pgo2_lightning.evaluation import plot_grid
 from pgo2_lightning.evaluation.plot_distances import distances_figure
 from pgo2_lightning.evaluation.plot_queries import queries_figure
 from pgo2_lightning.files import replacing
+from pgo2_lightning.policies.concave import ConcavePolicy
 from pgo2_lightning.policies.policy import Policy
 from pgo2_lightning.queries.journal import Query
 from pgo2_lightning.tasks.gridworld import GridTask
 from pgo2_lightning.tasks.task import Task
+
+Rollouts = dict[str, list[np.ndarray]]
 
 _STYLE: dict[Any, Any] = {
     "text.parse_math": False,  # a column called "$ per $" is a name, not a formula
@@ -38,11 +41,18 @@ class Plots:
         self.task, self.log = task, log
         self.folder, self.logger, self.enabled = folder, logger, enabled
 
-    def draw(self, policy: Policy, phase: str, step: int, queries: Sequence[Query]) -> None:
+    def draw(
+        self,
+        policy: Policy,
+        phase: str,
+        step: int,
+        queries: Sequence[Query],
+        rollouts: Rollouts | None = None,
+    ) -> None:
         if not self.enabled:
             return
         with rc_context(_STYLE):
-            for name, figure in self._figures(policy, queries):
+            for name, figure in self._figures(policy, queries, rollouts):
                 figure.set_dpi(100)
                 canvas = FigureCanvasAgg(figure)
                 canvas.draw()
@@ -52,16 +62,22 @@ class Plots:
                 tag = f"{phase}/{name}"
                 self.logger.experiment.add_image(tag, pixels[..., :3], step, dataformats="HWC")
 
-    def _figures(self, policy: Policy, queries: Sequence[Query]) -> Iterator[tuple[str, Figure]]:
+    def _figures(
+        self, policy: Policy, queries: Sequence[Query], rollouts: Rollouts | None
+    ) -> Iterator[tuple[str, Figure]]:
+        if rollouts and (figure := self.task.draw(rollouts)) is not None:
+            yield "rollouts", figure
         if isinstance(self.task, GridTask):
             yield "policy", plot_grid.policy_figure(self.task, policy)
             yield "visits", plot_grid.visits_figure(self.task, policy)
-            yield "distance_maps", plot_grid.distance_maps_figure(self.task, policy)
+            if isinstance(policy, ConcavePolicy):
+                yield "distance_maps", plot_grid.distance_maps_figure(self.task, policy)
             if queries:
                 paths = [(query.observation, query.next_observation) for query in queries]
                 yield "query_paths", plot_grid.query_paths_figure(self.task, paths)
-        asked = [(query.observation, query.action) for query in queries]
-        yield "distances", distances_figure(policy, self.log, asked)
+        if isinstance(policy, ConcavePolicy):
+            asked = [(query.observation, query.action) for query in queries]
+            yield "distances", distances_figure(policy, self.log, asked)
         if queries:
             yield (
                 "queries",

@@ -10,11 +10,13 @@ from lightning import Callback, LightningModule, Trainer, seed_everything
 from pgo2_lightning import ranks
 from pgo2_lightning.algorithms.online import QueryPhase
 from pgo2_lightning.errors import UserError
+from pgo2_lightning.queries.base import Learner
+from pgo2_lightning.queries.entries import Columns
 from pgo2_lightning.queries.journal import Journal, Query
-from pgo2_lightning.queries.learner import OnlineLearner
+from pgo2_lightning.queries.pictures import as_entry
 from pgo2_lightning.seeding import derive_seed
 from pgo2_lightning.tasks.snapshots import restore_snapshot, take_snapshot
-from pgo2_lightning.tasks.task import Task
+from pgo2_lightning.tasks.task import Controller, Task
 
 
 class OnlineQueries(Callback):
@@ -23,10 +25,13 @@ class OnlineQueries(Callback):
     A query already in the journal is read from there, and never asked again.
     """
 
-    def __init__(self, task: Task, journal: Journal, restore_state: bool) -> None:
+    def __init__(
+        self, task: Task, journal: Journal, restore_state: bool, expert: Controller | None = None
+    ) -> None:
         self.task = task
         self.journal = journal
         self.restore_state = restore_state
+        self.expert = expert
         self._env: gym.Env | None = None
         self._observation: np.ndarray | None = None  # None when the next query needs a reset
 
@@ -42,6 +47,7 @@ class OnlineQueries(Callback):
 
         def act() -> Query:
             assert self._env is not None
+            label = self._label(learner, observation)
             _seed_globals(learner, "step")
             after, reward, terminated, truncated, _ = self._env.step(proposal.action)
             if not np.isfinite(np.append(after, float(reward))).all():
@@ -51,14 +57,15 @@ class OnlineQueries(Callback):
                 )
             query = Query(
                 number=batch.step + 1,
-                observation=observation.tolist(),
+                observation=as_entry(observation),
                 action=proposal.action,
                 reward=float(reward),
-                next_observation=after.tolist(),
+                next_observation=as_entry(after),
                 terminated=bool(terminated),
                 truncated=bool(truncated),
                 anchor_row=proposal.anchor_row,
                 anchor_distance=proposal.anchor_distance,
+                label=label,
             )
             self.journal.queries.append(query)
             self.journal.environment = take_snapshot(self._env) if self.restore_state else None
@@ -78,7 +85,15 @@ class OnlineQueries(Callback):
     ) -> None:
         self.teardown(trainer, pl_module, "fit")
 
-    def _observe(self, learner: OnlineLearner) -> np.ndarray:
+    def _label(self, learner: Learner, observation: np.ndarray) -> list[float] | int | None:
+        if self.expert is None:
+            return None
+        assert self._env is not None
+        rng = np.random.default_rng(_seed_globals(learner, "label"))
+        columns = Columns.named(observation.shape, (), learner.log.action_names, self.task.space)
+        return columns.action(self.expert(self._env, observation, rng), "The expert's action")
+
+    def _observe(self, learner: Learner) -> np.ndarray:
         if self._env is None:
             self._env = self._pick_up(learner)
         if self._observation is None or learner.prefers_reset(self._observation):
@@ -87,7 +102,7 @@ class OnlineQueries(Callback):
             self._observation = np.array(self._env.reset(seed=seed)[0])
         return self._observation
 
-    def _pick_up(self, learner: OnlineLearner) -> gym.Env:
+    def _pick_up(self, learner: Learner) -> gym.Env:
         """A new environment, in the state that the journal's last query left, if that can be."""
         seed_everything(derive_seed(learner.seed, "make") % 2**31, verbose=False)
         env = self.task.make_env()
@@ -96,9 +111,9 @@ class OnlineQueries(Callback):
         last = learner.queries[-1]
         ended = last.terminated or last.truncated
         if self.restore_state and self.journal.environment is not None:
-            env.reset(seed=0)
+            first = np.asarray(env.reset(seed=0)[0])
             if restore_snapshot(env, self.journal.environment):
-                self._observation = None if ended else np.array(last.next_observation, np.float32)
+                self._observation = None if ended else np.array(last.next_observation, first.dtype)
                 return env
             env.close()
             env = self.task.make_env()
@@ -111,7 +126,7 @@ class OnlineQueries(Callback):
         return env
 
 
-def _seed_globals(learner: OnlineLearner, purpose: str) -> int:
+def _seed_globals(learner: Learner, purpose: str) -> int:
     """Many environments draw from `random` or `np.random`, whose state no snapshot holds."""
     seed = derive_seed(learner.seed, purpose, len(learner.queries)) % 2**31
     return seed_everything(seed, verbose=False)
@@ -127,7 +142,7 @@ class ControlQueries(Callback):
         assert isinstance(module, QueryPhase)
         with self.task.make_env() as env:
             seed = _seed_globals(module.learner, "reset")
-            module.learner.guide.visit(env.reset(seed=seed)[0])
+            module.learner.visit(env.reset(seed=seed)[0])
 
     def on_train_batch_start(
         self, trainer: Trainer, module: LightningModule, batch: Any, batch_idx: int
@@ -137,10 +152,10 @@ class ControlQueries(Callback):
         row = derive_seed(module.learner.seed, "control", batch.step) % len(log)
         query = Query(
             number=batch.step + 1,
-            observation=log.observations[row].tolist(),
+            observation=as_entry(log.observations[row]),
             action=log.actions[row].tolist(),
             reward=float(log.rewards[row]),
-            next_observation=log.next_observations[row].tolist(),
+            next_observation=as_entry(log.next_observations[row]),
             terminated=bool(log.terminated[row]),
         )
         module.learner.record(query)

@@ -1,4 +1,4 @@
-"""The solvers' settings, their share of the work on each rank, and their statistics."""
+"""The solvers' share of the work on each rank, and their statistics."""
 
 from typing import Any
 
@@ -8,12 +8,11 @@ from torchmetrics import MaxMetric, MeanMetric
 from pgo2_lightning.algorithms.online import QueryPhase
 from pgo2_lightning.algorithms.pgo2 import PGO2
 from pgo2_lightning.callbacks.scalars import write_scalars
-from pgo2_lightning.solvers.config import SolverConfig
+from pgo2_lightning.queries.learner import OnlineLearner
 
 
 class ActionSolver(Callback):
-    def __init__(self, config: SolverConfig, every: int) -> None:
-        self.config = config
+    def __init__(self, every: int) -> None:
         self.every = every
         self.gaps = {
             "solver/gap_mean": MeanMetric(nan_strategy="disable"),
@@ -23,9 +22,7 @@ class ActionSolver(Callback):
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
         for metric in self.gaps.values():
             metric.to(module.device)
-        if isinstance(module, PGO2):
-            module.solver = self.config
-        elif isinstance(module, QueryPhase):
+        if isinstance(module, QueryPhase) and isinstance(module.learner, OnlineLearner):
             module.learner.anchors.shard(trainer.global_rank, trainer.world_size)
 
     def on_train_batch_end(

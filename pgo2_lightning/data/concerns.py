@@ -16,15 +16,11 @@ _SAMPLE_CELLS = 2**21
 
 
 def find_concerns(log: Transitions, space: ActionSpace, coverage: float) -> list[str]:
-    return [
-        *_little_to_learn(log, coverage),
-        *_untried_actions(log, space),
-        *doubtful_ends(log),
-        *_unmarked_resets(log),
-        *_idle_columns(log),
-        *_outliers(log, log.observations, log.observation_names),
-        *_outliers(log, log.rewards[:, None], ("reward",)),
-    ]
+    found = [*_little_to_learn(log, coverage), *_untried_actions(log, space), *doubtful_ends(log)]
+    if len(log.observations.shape) == 2:  # columns, and not images
+        found += [*_unmarked_resets(log), *_idle_columns(log)]
+        found += _outliers(log, log.observations, log.observation_names)
+    return [*found, *_outliers(log, log.rewards[:, None], ("reward",))]
 
 
 def _little_to_learn(log: Transitions, coverage: float) -> Iterator[str]:

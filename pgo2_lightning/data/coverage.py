@@ -36,10 +36,10 @@ def action_coverage(log: Transitions, space: ActionSpace) -> float:
 
 def _neighbouring_rows(observations: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     generator = np.random.default_rng(0)
-    size = min(len(observations), _POOL, max(_PROBES, _POOL_CELLS // observations.shape[1]))
+    size = min(len(observations), _POOL, max(_PROBES, _POOL_CELLS // observations[0].size))
     pool = generator.choice(len(observations), size, replace=False)
-    states = observations[pool].astype(np.float64)
-    states = states[:, np.ptp(states, axis=0) > 0]
+    states = observations[pool].reshape(size, -1)
+    states = states[:, np.ptp(states, axis=0) > 0].astype(np.float64)
     states = (states - states.mean(axis=0)) / states.std(axis=0)
     norms = np.square(states).sum(axis=1)
 

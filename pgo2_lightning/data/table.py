@@ -51,7 +51,7 @@ class LogTable:
 
 def tabulate(log: Transitions, space: ActionSpace) -> LogTable | None:
     """The table, if actions are discrete and nine rows in ten repeat a (state, action) pair."""
-    if not isinstance(space, DiscreteActions):
+    if not isinstance(space, DiscreteActions) or len(log.observations.shape) != 2:
         return None
     glance = log.observations[:: max(len(log) // _GLANCE, 1)]
     if len(np.unique(glance, axis=0)) > len(glance) / 2:

@@ -14,7 +14,7 @@ class Transitions:
     Between such marks, row i + 1 follows row i in time.
     """
 
-    observations: np.ndarray  # float32, (N, D)
+    observations: np.ndarray  # float32, (N, D); for images, `FrameStacks`
     actions: np.ndarray  # float32, (N, A); or int64, (N,), for one column of whole numbers
     rewards: np.ndarray  # float32, (N,)
     next_observations: np.ndarray  # float32, (N, D)

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from pgo2_lightning.data.transitions import Transitions
 from pgo2_lightning.datamodules.stream import StepStream
-from pgo2_lightning.policies.batch import Batch
+from pgo2_lightning.policies.batch import Batch, buffer_of
 from pgo2_lightning.policies.units import Units
 from pgo2_lightning.seeding import stream
 
@@ -48,7 +48,7 @@ class OfflineDataModule(LightningDataModule):
     def train_dataloader(self) -> StepStream[Minibatch]:
         trainer = self.trainer
         assert trainer is not None
-        buffer = Batch.of(self.transitions, self._units)
+        buffer = buffer_of(self.transitions, self._units)
         stacks: dict[int, tuple[Batch, Tensor]] = {}
 
         def minibatch(step: int) -> Minibatch:

@@ -8,13 +8,15 @@ import torch
 from matplotlib.figure import Figure
 
 from pgo2_lightning.data.transitions import Transitions
-from pgo2_lightning.policies.policy import Policy
+from pgo2_lightning.policies.concave import ConcavePolicy
 from pgo2_lightning.policies.units import discounted_returns
 
 _ROWS = 300
 
 
-def distances_figure(policy: Policy, log: Transitions, asked: Sequence[tuple[Any, Any]]) -> Figure:
+def distances_figure(
+    policy: ConcavePolicy, log: Transitions, asked: Sequence[tuple[Any, Any]]
+) -> Figure:
     """Every pair's distance, and Φ's main plane with each query's (observation, action) on it.
 
     Rows are ordered by reward, the metric's first term, so a good metric is least on the diagonal.
@@ -49,7 +51,7 @@ def distances_figure(policy: Policy, log: Transitions, asked: Sequence[tuple[Any
 
 
 @torch.no_grad()
-def _embed(policy: Policy, observations: np.ndarray, actions: np.ndarray) -> np.ndarray:
+def _embed(policy: ConcavePolicy, observations: np.ndarray, actions: np.ndarray) -> np.ndarray:
     units, network = policy.units, policy.network
     features = network.encode(units.state(units.mean.new_tensor(observations)))
     return network.phi(features)(units.action_of(actions)[:, None])[:, 0].cpu().numpy()

@@ -13,6 +13,7 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Rectangle
 from matplotlib.ticker import MaxNLocator
 
+from pgo2_lightning.policies.concave import ConcavePolicy
 from pgo2_lightning.policies.policy import Policy
 from pgo2_lightning.tasks.grid_layout import BLOCK, MOVES, SIZE, Cell, GridLayout
 from pgo2_lightning.tasks.gridworld import HORIZON, GridTask
@@ -70,7 +71,7 @@ def query_paths_figure(task: GridTask, steps: Sequence[tuple[Any, Any]]) -> Figu
 
 
 @torch.no_grad()
-def distance_maps_figure(task: GridTask, policy: Policy) -> Figure:
+def distance_maps_figure(task: GridTask, policy: ConcavePolicy) -> Figure:
     layout, units, network = task.layout, policy.units, policy.network
     cells = units.mean.new_tensor(np.argwhere(np.ones((SIZE, SIZE))))
     psi = network.psi(network.encode(units.state(cells))).cpu().numpy().reshape(SIZE, SIZE, -1)

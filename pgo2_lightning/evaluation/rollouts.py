@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import gymnasium as gym
 import numpy as np
 
-from pgo2_lightning.tasks.task import Start
+from pgo2_lightning.tasks.task import Start, Task
 
 Act = Callable[[np.ndarray], np.ndarray]
 _AT_ONCE = 64
@@ -14,12 +14,22 @@ _AT_ONCE = 64
 
 @dataclass
 class Episode:
-    observations: list[np.ndarray]  # one more than the rewards
+    observations: list[np.ndarray]  # one more than the rewards, if `whole`
     rewards: list[float] = field(default_factory=list)
     terminated: bool = False
+    whole: bool = True  # if not, only the first and the latest observation are kept
 
     def total(self, gamma: float = 1.0) -> float:
         return float(np.dot(self.rewards, gamma ** np.arange(len(self.rewards))))
+
+
+def chosen_starts(task: Task, most: int | None) -> dict[str, list[Start]]:
+    """At most that many of each set, evenly spaced through it."""
+    return {
+        name: [starts[place * len(starts) // count] for place in range(count)]
+        for name, starts in task.starts().items()
+        for count in [min(most or len(starts), len(starts))]
+    }
 
 
 def roll_out(
@@ -34,6 +44,8 @@ def roll_out(
             for env, start in zip(envs, starts[first:], strict=False)
         ]
         episodes += [episode for _, episode in running]
+        for episode in episodes[1:]:  # a film of each would take gigabytes
+            episode.whole = np.ndim(episode.observations[0]) < 2
         for _ in range(max_steps):
             actions = act(np.stack([episode.observations[-1] for _, episode in running]))
             running = [pair for pair, a in zip(running, actions, strict=True) if _step(*pair, a)]
@@ -46,6 +58,8 @@ def roll_out(
 
 def _step(env: gym.Env, episode: Episode, action: np.ndarray) -> bool:
     observation, reward, terminated, truncated, _ = env.step(action)
+    if not episode.whole:
+        del episode.observations[1:]
     episode.observations.append(observation)
     episode.rewards.append(float(reward))
     episode.terminated = bool(terminated)

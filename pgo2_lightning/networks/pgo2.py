@@ -8,9 +8,9 @@ from torch.nn.functional import softplus
 
 from pgo2_lightning.networks.concave import ActionObjective, ConcaveSum
 from pgo2_lightning.networks.config import ModelConfig
+from pgo2_lightning.networks.encoders import is_image, make_encoder
 from pgo2_lightning.networks.picnn import PICNN
 from pgo2_lightning.networks.state_path import FourierFeatures, state_path
-from pgo2_lightning.plugins import load_plugin
 
 _GROUPS = {
     "shared": ("encoder", "shared"),
@@ -37,11 +37,9 @@ class PGO2Network(nn.Module):
         self.action_size = action_size
         self.discrete = discrete
         self.centred = config.centred and not discrete
-        self.encoder: nn.Module = nn.Flatten()
-        if config.encoder is not None:
-            self.encoder = load_plugin("model.encoder", config.encoder, nn.Module)(state_shape)
-        with torch.no_grad():
-            inputs = self.encoder(torch.zeros(2, *state_shape)).shape[1]
+        self.encoder, inputs = make_encoder(state_shape, config)
+        # Pixels mean nothing until the encoder has learned, so there the prior teaches it too.
+        self.prior_trains_encoder = is_image(state_shape)
 
         # The metric must reach beyond the log, where sines would only add noise; so only the
         # policy's own networks get them.
@@ -85,7 +83,7 @@ class PGO2Network(nn.Module):
 
     def prior(self, features: Tensor) -> tuple[Tensor, Tensor]:
         """μ(s), or log μ(·|s) for discrete actions; and the in-sample state value."""
-        outputs = self.prior_path(features.detach())
+        outputs = self.prior_path(features if self.prior_trains_encoder else features.detach())
         action, value = outputs[:, :-1], outputs[:, -1]
         return action.log_softmax(-1) if self.discrete else action, value
 

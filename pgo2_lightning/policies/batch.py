@@ -2,11 +2,15 @@
 
 from dataclasses import dataclass, fields
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from pgo2_lightning.data.transitions import Transitions
+from pgo2_lightning.networks.encoders import is_image
 from pgo2_lightning.policies.units import Units
+
+_IMAGES_AT_ONCE = 512
 
 
 @dataclass(frozen=True)
@@ -20,15 +24,23 @@ class Batch:
     terminated: Tensor
 
     @classmethod
-    def of(cls, log: Transitions, units: Units) -> "Batch":
-        """The whole log, on the device of `units`."""
-        device = units.mean.device
+    def of(cls, log: Transitions, units: Units, rows: np.ndarray | None = None) -> "Batch":
+        """Those rows of the log, or all, on the device of `units`."""
+        if rows is not None and units.encoder is not None and len(rows) > _IMAGES_AT_ONCE:
+            chunks = np.array_split(rows, len(rows) // _IMAGES_AT_ONCE + 1)
+            parts = [cls.of(log, units, chunk)._columns() for chunk in chunks]
+            return cls(*map(torch.cat, zip(*parts, strict=True)))
+
+        def column(array: np.ndarray) -> Tensor:
+            chosen = torch.tensor(array) if rows is None else torch.from_numpy(array[rows])
+            return chosen.to(units.mean.device)
+
         return cls(
-            units.state(torch.tensor(log.observations, device=device)),
-            units.action(torch.tensor(log.actions, device=device)),
-            torch.tensor(log.rewards, device=device),
-            units.state(torch.tensor(log.next_observations, device=device)),
-            torch.tensor(log.terminated, device=device),
+            units.state(column(log.observations)),
+            units.action(column(log.actions)),
+            column(log.rewards),
+            units.state(column(log.next_observations)),
+            column(log.terminated),
         )
 
     def _columns(self) -> list[Tensor]:
@@ -47,3 +59,26 @@ class Batch:
 
     def sample(self, count: int, generator: torch.Generator) -> "Batch":
         return self[torch.randint(len(self), (count,), generator=generator)]
+
+
+class ImageBuffer:
+    """Leaves a log's frames as uint8, and makes a `Batch` of the rows that are asked for."""
+
+    def __init__(self, log: Transitions, units: Units) -> None:
+        self.log, self.units = log, units
+
+    def __len__(self) -> int:
+        return len(self.log)
+
+    def __getitem__(self, rows: Tensor) -> Batch:
+        return Batch.of(self.log, self.units, rows.cpu().numpy())
+
+    def sample(self, count: int, generator: torch.Generator) -> Batch:
+        return self[torch.randint(len(self), (count,), generator=generator)]
+
+
+Buffer = Batch | ImageBuffer
+
+
+def buffer_of(log: Transitions, units: Units) -> Buffer:
+    return ImageBuffer(log, units) if is_image(units.state_shape) else Batch.of(log, units)

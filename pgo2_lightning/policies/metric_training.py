@@ -6,13 +6,13 @@ from torch import Tensor
 from pgo2_lightning.losses.config import MetricConfig
 from pgo2_lightning.losses.pseudometric import phi_loss, psi_loss
 from pgo2_lightning.policies.batch import Batch
-from pgo2_lightning.policies.policy import Policy
+from pgo2_lightning.policies.concave import ConcavePolicy
 
 METRIC_GROUPS = ("shared", "phi", "psi")
 
 
 def metric_losses(
-    policy: Policy,
+    policy: ConcavePolicy,
     batch: Batch,
     config: MetricConfig,
     generator: torch.Generator,

@@ -2,6 +2,7 @@
 
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,35 +11,38 @@ from torch import Tensor, nn
 
 from pgo2_lightning.errors import UserError
 from pgo2_lightning.networks.config import ModelConfig
-from pgo2_lightning.networks.pgo2 import PGO2Network
+from pgo2_lightning.plugins import load_class
 from pgo2_lightning.policies.tensor_files import read_tensors, write_tensors
 from pgo2_lightning.policies.units import Units
-from pgo2_lightning.solvers.greedy import greedy
 
 FORMAT = 1
-_CHUNK = 8192
+# A file names a built-in class by its kind, so that the class may move; a user's, by its path.
+_KINDS = {
+    "pgo2": "concave:ConcavePolicy",
+    "actor": "actor:ActorPolicy",
+}
+_PATHS = {kind: f"{__package__}.{path}" for kind, path in _KINDS.items()}
+_CHUNK, _CHUNK_CELLS = 8192, 2**22
 
 
 class Policy(nn.Module):
-    """Deterministic, in the user's units, and always within the action bounds."""
+    """Deterministic, in the user's units, and always within the action bounds.
 
-    def __init__(self, units: Units, model: ModelConfig, iterations: int) -> None:
+    A subclass writes `choose`, and passes on as `settings` its constructor's other arguments.
+    They must be plain values, from which it builds tensors of the same shapes.
+    """
+
+    def __init__(self, units: Units, model: ModelConfig, **settings: Any) -> None:
         super().__init__()
-        self.units = units
-        self.model = model
-        self.iterations = iterations
-        self.network = PGO2Network(units.state_shape, units.action_size, units.discrete, model)
-        if model.encoder is None:
-            self.network.ignore_inputs(units.constant_columns)
+        self.units, self.model, self.settings = units, model, settings
 
     def forward(self, observations: Tensor) -> Tensor:
         """A float32 batch of observations to their actions. This is what gets exported."""
         return self.units.user_action(self.choose(self.units.state(observations)))
 
     def choose(self, states: Tensor) -> Tensor:
-        """The same choice in the networks' units."""
-        objective = self.network.objective(self.network.encode(states))
-        return greedy(objective, self.iterations).action
+        """The same choice in the networks' units: within [−1, 1], or one-hot."""
+        raise NotImplementedError
 
     def act(self, observations: ArrayLike) -> np.ndarray:
         """The action for one observation, or a row of actions for a batch of them."""
@@ -59,29 +63,35 @@ class Policy(nn.Module):
         if not np.isfinite(array).all():
             raise UserError("An observation holds NaN or infinity.")
         batch = torch.tensor(array.reshape(-1, *shape), device=self.units.mean.device)
+        chunks = batch.split(min(_CHUNK, _CHUNK_CELLS // self.units.mean.numel() + 1))
         with torch.no_grad():
-            actions = torch.cat([self(chunk) for chunk in batch.split(_CHUNK)]).cpu().numpy()
+            actions = torch.cat([self(chunk) for chunk in chunks]).cpu().numpy()
         return actions[0] if single else actions
 
+    def is_finite(self) -> bool:
+        return all(tensor.isfinite().all() for tensor in self.state_dict().values())
+
     def save(self, path: Path) -> None:
+        own = f"{type(self).__module__}:{type(self).__qualname__}"
         content = {
             "format": FORMAT,
-            "kind": "pgo2",
+            "kind": next((kind for kind, path in _PATHS.items() if path == own), own),
             "units": self.units.describe(),
             "model": asdict(self.model),
-            "iterations": self.iterations,
             "weights": self.state_dict(),
         }
-        write_tensors(path, content)
+        write_tensors(path, self.settings | content)
 
-    @classmethod
-    def load(cls, path: Path) -> "Policy":
+    @staticmethod
+    def load(path: Path) -> "Policy":
         content = read_tensors(path, FORMAT)
         try:
+            parts = ("format", "kind", "units", "model", "weights")
+            _, kind, units, model, weights = (content.pop(part) for part in parts)
+            build = load_class(str(path), _PATHS.get(kind, kind), Policy)
             with torch.random.fork_rng(devices=[]):
-                units = Units.rebuild(content["units"])
-                policy = cls(units, ModelConfig(**content["model"]), content["iterations"])
-            policy.load_state_dict(content["weights"])
+                policy = build(Units.rebuild(units), ModelConfig(**model), **content)
+            policy.load_state_dict(weights)
         except (KeyError, TypeError, RuntimeError) as error:
             raise UserError(f"{path} does not fit the networks it describes: {error}") from error
         return policy.eval()

@@ -11,11 +11,13 @@ from torch import Tensor, nn
 from pgo2_lightning.data.spaces import ActionSpace, BoxActions, DiscreteActions
 from pgo2_lightning.data.transitions import Transitions
 from pgo2_lightning.losses.value import bellman_target
+from pgo2_lightning.networks.encoders import is_image
 
 # In standard deviations. Far beyond any log, and near enough that no network overflows.
 _FARTHEST_STATE = 1e3
 # The spread of the log's returns, in the critic's units.
 _VALUE_SPREAD = 2.0
+_SAMPLED_IMAGES = 500
 
 
 @dataclass(frozen=True)
@@ -72,6 +74,7 @@ class Units(nn.Module):
     spread: Tensor
     low: Tensor
     high: Tensor
+    encoder: nn.Module | None  # a policy's own, while it is held still
 
     def __init__(self, state_shape: tuple[int, ...], space: ActionSpace, value: ValueScale) -> None:
         super().__init__()
@@ -81,6 +84,7 @@ class Units(nn.Module):
         self.discrete = isinstance(space, DiscreteActions)
         self.action_size = space.count if isinstance(space, DiscreteActions) else len(space.low)
         self.constant_columns: list[int] = []  # known only while fitting
+        self.encoder = None
         self.register_buffer("mean", torch.zeros(state_shape))
         self.register_buffer("spread", torch.ones(state_shape))
         if isinstance(space, BoxActions):
@@ -90,6 +94,12 @@ class Units(nn.Module):
     @classmethod
     def fit(cls, log: Transitions, space: ActionSpace, gamma: float) -> "Units":
         units = cls(log.observations.shape[1:], space, ValueScale.fit(log, gamma))
+        if is_image(units.state_shape):
+            # The mean frame takes the background away. One spread keeps pixels comparable.
+            images = torch.tensor(log.observations[:: len(log) // _SAMPLED_IMAGES + 1]).float()
+            units.mean.copy_(images.mean(0))
+            units.spread.fill_(float((images - units.mean).abs().max()) / 4 or 1.0)
+            return units
         mean = log.observations.mean(0, dtype=np.float64)
         spread = log.observations.std(0, dtype=np.float64)
         constant = spread <= 1e-7 * np.abs(mean)
@@ -99,8 +109,13 @@ class Units(nn.Module):
         return units
 
     def state(self, observations: Tensor) -> Tensor:
-        standard = ((observations - self.mean) / self.spread).nan_to_num(0.0)
-        return standard.clamp(-_FARTHEST_STATE, _FARTHEST_STATE)
+        states = (observations - self.mean).div_(self.spread)
+        if observations.is_floating_point():
+            states = states.nan_to_num(0.0).clamp(-_FARTHEST_STATE, _FARTHEST_STATE)
+        if self.encoder is None:
+            return states
+        with torch.no_grad():
+            return self.encoder(states)
 
     def action(self, user_actions: Tensor) -> Tensor:
         if isinstance(self.space, DiscreteActions):

@@ -21,4 +21,6 @@ class OnlineConfig:
     fit_steps: int = 600  # gradient steps of the final fit
     fit_lr: float = 2e-3  # the final fit's highest learning rate
     guard: bool = True  # keep the offline policy if the adapted one fails its checks
+    updates_per_query: int = 10  # of a baseline, which goes on training as it did offline
+    replay_share: float = 0.25  # of those updates' rows that are queries; the rest are the log's
     control: bool = False  # the same updates on logged rows, with no query spent

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from pgo2_lightning.networks.concave import ActionObjective
 from pgo2_lightning.policies.batch import Batch
-from pgo2_lightning.policies.policy import Policy
+from pgo2_lightning.policies.concave import ConcavePolicy
 from pgo2_lightning.queries.lessons import Answers, Lessons
 from pgo2_lightning.queries.support import state_distances
 from pgo2_lightning.queries.surprise import Inputs, SurpriseModel
@@ -22,7 +22,7 @@ _LOG_ROWS, _CHECK_ROWS, _CHUNK = 2048, 512, 256
 _MOVED = 0.01
 
 
-def surprises(offline: Policy, batch: Batch) -> Tensor:
+def surprises(offline: ConcavePolicy, batch: Batch) -> Tensor:
     """r + γV(s′) − Q(s, a) under the offline critic."""
     following = Answers.of(offline, batch.next_states).values
     with torch.no_grad():
@@ -34,7 +34,7 @@ def surprises(offline: Policy, batch: Batch) -> Tensor:
 class Correction:
     """Learns how each action's worth differs from what the offline policy believed."""
 
-    def __init__(self, offline: Policy, queries: Batch, log: Batch, spread: bool) -> None:
+    def __init__(self, offline: ConcavePolicy, queries: Batch, log: Batch, spread: bool) -> None:
         self.offline = offline
         self.queries = queries = queries[-_MOST_QUERIES:]
         self.reach = _REACH if spread else 1e-3

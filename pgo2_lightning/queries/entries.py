@@ -29,13 +29,20 @@ class Columns:
         """From the content of a run's spaces.json."""
         actions, shape = spaces["actions"], tuple(spaces["observation_shape"])
         space = DiscreteActions(**actions) if "count" in actions else BoxActions(**actions)
+        return cls.named(shape, spaces["observation_names"], spaces["action_names"], space)
+
+    @classmethod
+    def named(
+        cls,
+        shape: tuple[int, ...],
+        observation_names: Sequence[str],
+        action_names: Sequence[str],
+        space: ActionSpace,
+    ) -> "Columns":
+        """Columns that the log did not name are numbered."""
         width = len(space.low) if isinstance(space, BoxActions) else 1
-        return cls(
-            shape,
-            _names(spaces["observation_names"], "obs", prod(shape)),
-            _names(spaces["action_names"], "action", width),
-            space,
-        )
+        observations = _names(observation_names, "obs", prod(shape))
+        return cls(shape, observations, _names(action_names, "action", width), space)
 
     def observation(self, values: Values, what: str = "The observation") -> list[Any]:
         return row(values, self.observation_names, what).reshape(self.observation_shape).tolist()

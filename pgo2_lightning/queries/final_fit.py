@@ -10,7 +10,7 @@ from torch.nn.functional import mse_loss, smooth_l1_loss
 from pgo2_lightning import ranks
 from pgo2_lightning.losses.value import ranking_loss
 from pgo2_lightning.policies.batch import Batch
-from pgo2_lightning.policies.policy import Policy
+from pgo2_lightning.policies.concave import ConcavePolicy
 from pgo2_lightning.queries.config import OnlineConfig
 from pgo2_lightning.queries.lessons import Answers, Lessons
 from pgo2_lightning.seeding import stream
@@ -26,10 +26,16 @@ class FinalFit:
 
     groups: tuple[str, ...] = ("q",)
 
-    def __init__(self, policy: Policy, config: OnlineConfig, seed: int, steps: int = 0) -> None:
+    def __init__(
+        self, policy: ConcavePolicy, config: OnlineConfig, seed: int, steps: int = 0
+    ) -> None:
         self.policy = copy.deepcopy(policy)
         self.rate, self.seed, self.steps = config.fit_lr, seed, steps
         self.optimizer = torch.optim.Adam(self.policy.network.group(*self.groups), fused=True)
+
+    def run(self) -> None:
+        for step in range(self.steps):
+            self.step(step)
 
     def step(self, step: int) -> Tensor:
         warm_up, decay = min((step + 1) / 20, 1), (1 + math.cos(math.pi * step / self.steps)) / 2
@@ -45,7 +51,7 @@ class FinalFit:
 class TemporalDifferenceFit(FinalFit):
     """As printed: equation 1 on the given transitions."""
 
-    def __init__(self, policy: Policy, config: OnlineConfig, seed: int, rows: Batch) -> None:
+    def __init__(self, policy: ConcavePolicy, config: OnlineConfig, seed: int, rows: Batch) -> None:
         super().__init__(policy, config, seed, config.fit_steps)
         self.rows = rows
         self.target = copy.deepcopy(policy)
@@ -65,7 +71,9 @@ class LessonFit(FinalFit):
 
     groups = ("q", "prior")
 
-    def __init__(self, policy: Policy, config: OnlineConfig, seed: int, lessons: Lessons) -> None:
+    def __init__(
+        self, policy: ConcavePolicy, config: OnlineConfig, seed: int, lessons: Lessons
+    ) -> None:
         super().__init__(policy, config, seed, config.fit_steps)
         self.taught, self.held = len(lessons.taught.states), len(lessons.held.states)
         self.answers = lessons.taught.join(lessons.held)

@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from pgo2_lightning.policies.policy import Policy
+from pgo2_lightning.policies.concave import ConcavePolicy
 from pgo2_lightning.queries.graph import END, StateGraph
 from pgo2_lightning.queries.lessons import Answers, Lessons
 
@@ -12,7 +12,7 @@ _MOST_IMAGINED = 2000
 _KNOWN_GROUND = 0.02
 
 
-def graph_lessons(graph: StateGraph, offline: Policy) -> Lessons:
+def graph_lessons(graph: StateGraph, offline: ConcavePolicy) -> Lessons:
     """Teach every state outside the log, and each logged one whose action the queries spoiled."""
     units = offline.units
     states, successors, rewards, risks = _extend(graph)

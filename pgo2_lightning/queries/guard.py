@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from pgo2_lightning.policies.policy import Policy
+from pgo2_lightning.policies.concave import ConcavePolicy
 from pgo2_lightning.queries.lessons import Answers
 
 # How far the final fit may stray, on logged states, from the offline policy as the lessons amend
@@ -21,9 +21,9 @@ class Verdict:
 
 
 def check_on_log(
-    adapted: Policy, offline: Policy, expected: Answers, figures: dict[str, float]
+    adapted: ConcavePolicy, offline: ConcavePolicy, expected: Answers, figures: dict[str, float]
 ) -> Verdict:
-    if not all(parameter.isfinite().all() for parameter in adapted.parameters()):
+    if not adapted.is_finite():
         return Verdict(False, "the update diverged", figures)
     if not len(expected.states):
         return Verdict(True, "the queries' lessons reach every part of the log", figures)
@@ -37,6 +37,6 @@ def check_on_log(
     return Verdict(drift <= limit, reason, figures | {"log_drift": drift})
 
 
-def _distance(policy: Policy, expected: Answers) -> float:
+def _distance(policy: ConcavePolicy, expected: Answers) -> float:
     change = (Answers.of(policy, expected.states).actions - expected.actions).abs()
     return float(change.amax(1).mean() if policy.units.discrete else change.mean() / 2)

@@ -10,7 +10,7 @@ from torch.quasirandom import SobolEngine
 from pgo2_lightning.data.spaces import DiscreteActions
 from pgo2_lightning.data.table import LogTable
 from pgo2_lightning.policies.batch import Batch
-from pgo2_lightning.policies.policy import Policy
+from pgo2_lightning.policies.concave import ConcavePolicy
 from pgo2_lightning.queries.config import OnlineConfig
 from pgo2_lightning.queries.correction import FEWEST_QUERIES, Correction
 from pgo2_lightning.queries.graph import StateGraph
@@ -46,7 +46,7 @@ class Guide(Protocol):
 class GraphGuide(Guide):
     """For a finite, deterministic system: keep a map."""
 
-    def __init__(self, offline: Policy, table: LogTable, config: OnlineConfig) -> None:
+    def __init__(self, offline: ConcavePolicy, table: LogTable, config: OnlineConfig) -> None:
         self.offline = offline
         self.graph = StateGraph(table, guess=config.spread)
 
@@ -76,7 +76,7 @@ class RegressionGuide(Guide):
     """For everything else: vary the action, and regress the surprise on it."""
 
     def __init__(
-        self, offline: Policy, log: Batch, support: Support, config: OnlineConfig, seed: int
+        self, offline: ConcavePolicy, log: Batch, support: Support, config: OnlineConfig, seed: int
     ) -> None:
         self.offline, self.log, self.support = offline, log, support
         self.config, self.seed = config, seed

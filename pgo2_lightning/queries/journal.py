@@ -6,6 +6,7 @@ from typing import Any
 
 from pgo2_lightning.errors import UserError
 from pgo2_lightning.files import read_json, write_json
+from pgo2_lightning.queries.pictures import Picture
 
 FORMAT = 1
 
@@ -15,14 +16,15 @@ class Query:
     """One real step, in the user's units. Numbers start at 1."""
 
     number: int
-    observation: list[Any]
+    observation: list[Any] | Picture
     action: list[float] | int  # as applied
     reward: float
-    next_observation: list[Any]
+    next_observation: list[Any] | Picture
     terminated: bool = False
     truncated: bool = False
     anchor_row: int | None = None  # the matched transition's index in the log
     anchor_distance: float | None = None
+    label: list[float] | int | None = None  # an expert's action in that state, for DAgger
     # The learner's checkpoint is keyed on a query's repr, so bookkeeping stays out of it.
     proposed: list[float] | int | None = field(default=None, repr=False, compare=False)  # by `ask`
     told_at: str | None = field(default=None, repr=False, compare=False)
@@ -61,10 +63,10 @@ class Journal:
         try:
             return cls(
                 path,
-                [Query(**entry) for entry in content["queries"]],
+                [_query(entry) for entry in content["queries"]],
                 content["environment"],
                 [Pending(**entry) for entry in content.get("pending", [])],
-                [Query(**entry) for entry in content.get("corrected", [])],
+                [_query(entry) for entry in content.get("corrected", [])],
             )
         except (KeyError, TypeError) as error:
             raise UserError(f"{path} is damaged: {error}") from error
@@ -79,3 +81,7 @@ class Journal:
             "corrected": [asdict(query) for query in self.corrected],
         }
         write_json(self.path, content)
+
+
+def _query(entry: dict[str, Any]) -> Query:
+    return Query(**{k: Picture(**v) if isinstance(v, dict) else v for k, v in dict(entry).items()})

@@ -1,10 +1,9 @@
 """Algorithm 2, with no Lightning in it: propose, record, learn, finalise."""
 
 import copy
-import hashlib
+from collections.abc import Callable
 from dataclasses import replace
-from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,10 +14,11 @@ from pgo2_lightning.data.spaces import BoxActions
 from pgo2_lightning.data.table import tabulate
 from pgo2_lightning.data.transitions import Transitions
 from pgo2_lightning.losses.config import MetricConfig
+from pgo2_lightning.networks.encoders import is_image
 from pgo2_lightning.policies.batch import Batch
-from pgo2_lightning.policies.policy import Policy
-from pgo2_lightning.policies.tensor_files import read_tensors, write_tensors
+from pgo2_lightning.policies.concave import ConcavePolicy
 from pgo2_lightning.queries.anchors import AnchorIndex
+from pgo2_lightning.queries.base import Learner, Proposal
 from pgo2_lightning.queries.config import OnlineConfig
 from pgo2_lightning.queries.final_fit import FinalFit, LessonFit, TemporalDifferenceFit
 from pgo2_lightning.queries.guard import Verdict, check_on_log
@@ -31,39 +31,29 @@ from pgo2_lightning.queries.support import Support
 from pgo2_lightning.seeding import derive_seed, stream
 from pgo2_lightning.solvers.config import SolverConfig
 
-FORMAT = 1
+_MOST_IMAGES = 10_000
 
 
-class Proposal(NamedTuple):
-    action: list[float] | int  # in the user's units
-    anchor_row: int | None
-    anchor_distance: float | None
-    lower_bound: float | None  # on that distance
-    unusualness: float  # of the state: 0 in the thick of the log, 1 beyond every logged row
+class OnlineLearner(Learner):
+    """On images it holds the encoder still, and works on the features of evenly spaced rows."""
 
-
-class OnlineLearner:
-    """Its state is a function of the offline policy, the queries and the seed alone.
-
-    So `propose` and `prefers_reset` change nothing, and a checkpoint only saves time.
-    """
+    policy: ConcavePolicy
 
     def __init__(
         self,
-        offline: Policy,
+        offline: ConcavePolicy,
         log: Transitions,
         online: OnlineConfig,
         metric: MetricConfig,
         solver: SolverConfig,
         seed: int,
     ) -> None:
-        self.offline, self.log, self.config, self.seed = offline, log, online, seed
-        self.policy = copy.deepcopy(offline)
-        self.queries: list[Query] = []
-        self.learned = 0
+        images = is_image(offline.units.state_shape)
+        self.offline = offline = offline.with_encoder_held(images)
+        super().__init__(copy.deepcopy(offline), log, online, seed)
         self.strategy = make_strategy(online.strategy)
-        self._logged = Batch.of(log, offline.units)
-        self._asked = self._logged[:0]
+        self._stride = len(log) // _MOST_IMAGES + 1 if images else 1
+        self._logged = Batch.of(log, offline.units, np.arange(0, len(log), self._stride))
         self.support = Support(self._logged.states, seed)
         self.anchors = AnchorIndex(self.policy.network, self._logged.states, online, solver, seed)
         self.update = MetricUpdate(self.policy, offline, self._logged, online, metric)
@@ -88,7 +78,6 @@ class OnlineLearner:
         high: np.ndarray | None = None,
         allowed: list[int] | None = None,
     ) -> Proposal:
-        """The next query's action, within any limits given, which must lie inside the space."""
         observation = np.asarray(observation, dtype=np.float32)
         units, space, choices = self.offline.units, self.offline.units.space, None
         if isinstance(space, BoxActions):
@@ -111,10 +100,10 @@ class OnlineLearner:
             varied = self.guide.vary(observation, *map(units.action_of, (action, low, high)))
             action = units.user_action(varied).cpu().numpy().astype(float).clip(low, high)
         unusualness = self.support.unusualness(units.state_of(observation))
-        return Proposal(action.tolist(), *choice[1:], unusualness)
+        row = None if choice.anchor_row is None else choice.anchor_row * self._stride
+        return Proposal(action.tolist(), row, *choice[2:], unusualness)
 
     def prefers_reset(self, observation: np.ndarray) -> bool:
-        """Whether going back to where this episode began would serve better than going on."""
         if not self.queries or not self.config.avoid_repeats:
             return False
         start = self.queries[0]
@@ -128,31 +117,25 @@ class OnlineLearner:
         first = np.array(start.observation, dtype=np.float32)
         return self.guide.prefers_reset(first, np.asarray(observation, dtype=np.float32))
 
+    def visit(self, observation: np.ndarray) -> None:
+        self.guide.visit(observation)
+
     def record(self, query: Query) -> None:
-        units = self.offline.units
-        self.queries.append(query)
-        self._asked = self._asked + Batch(
-            units.state_of(query.observation),
-            units.action_of([query.action]),
-            units.mean.new_tensor([query.reward]),
-            units.state_of(query.next_observation),
-            torch.tensor([query.terminated], device=units.mean.device),
-        )
-        self.guide.record(query, self._asked)
+        super().record(query)
+        self.guide.record(query, self.asked)
 
     def learn(self) -> dict[str, Tensor]:
-        """Update the metric on the first recorded query that it has not yet learned from."""
         self.learned += 1
         if not self.config.metric_updates:
             return {}
         generator = stream(self.seed, "query", self.learned, ranks.index())
-        figures = self.update(self._asked[: self.learned], generator)
+        figures = self.update(self.asked[: self.learned], generator)
         return figures | {"solver/anchor_drift": torch.tensor(self.anchors.refresh())}
 
     def begin_final_fit(self) -> FinalFit:
         kind, settings = self.config.final_fit, (self.policy, self.config, self.seed)
         if kind in ("td", "td_queries"):
-            rows = self._logged + self._asked if kind == "td" else self._asked
+            rows = self._logged + self.asked if kind == "td" else self.asked
             return TemporalDifferenceFit(*settings, rows)
         if kind == "lessons":
             self._lessons = self.guide.lessons()
@@ -169,19 +152,23 @@ class OnlineLearner:
         if self._lessons is not None:
             expected = self._lessons.check
         else:
-            expected = Answers.of(self.offline, self._logged.states[:: len(self.log) // 1024 + 1])
+            expected = Answers.of(
+                self.offline, self._logged.states[:: len(self._logged) // 1024 + 1]
+            )
         adapted = fit.policy.to(expected.states.device)
         verdict = check_on_log(adapted, self.offline, expected, figures)
         if self.config.guard or verdict.accepted:
             return verdict
         return replace(verdict, accepted=True, reason=f"the guard is off; {verdict.reason}")
 
-    def finalise(self) -> tuple[Policy, Verdict]:
-        """The whole final fit at once: the adapted policy, and whether to use it."""
+    def finalise(
+        self, run: Callable[[FinalFit], None] = FinalFit.run
+    ) -> tuple[ConcavePolicy, Verdict]:
         fit = self.begin_final_fit()
-        for step in range(fit.steps):
-            fit.step(step)
-        return fit.policy, self.judge(fit)
+        if fit.steps:
+            run(fit)
+        verdict = self.judge(fit)
+        return fit.policy.with_encoder_held(False), verdict
 
     def _objection(self) -> str | None:
         if self._lessons is None or not self.config.guard:
@@ -190,27 +177,14 @@ class OnlineLearner:
             return "no query found a better action than the offline policy's"
         return self._lessons.doubt
 
-    def save(self, path: Path) -> None:
-        content = {
-            "format": FORMAT,
-            "learned": self.learned,
-            "queries": self._fingerprint(self.learned),
+    def state(self) -> dict[str, Any]:
+        return {
             "weights": self.policy.state_dict(),
             "optimizer": self.update.optimizer.state_dict(),
             "anchor_weights": self.anchors.cached_network.state_dict(),
         }
-        write_tensors(path, content)
 
-    def restore(self, path: Path) -> None:
-        """On a new learner, skip what a checkpoint has learned, if it was these same queries."""
-        if not path.exists():
-            return
-        content = read_tensors(path, FORMAT)
-        if content["queries"] == self._fingerprint(content["learned"]):
-            self.learned = content["learned"]
-            self.policy.load_state_dict(content["weights"])
-            self.update.optimizer.load_state_dict(content["optimizer"])
-            self.anchors.cached_network.load_state_dict(content["anchor_weights"])
-
-    def _fingerprint(self, count: int) -> str:
-        return hashlib.sha256(repr(self.queries[:count]).encode()).hexdigest()
+    def load_state(self, state: dict[str, Any]) -> None:
+        self.policy.load_state_dict(state["weights"])
+        self.update.optimizer.load_state_dict(state["optimizer"])
+        self.anchors.cached_network.load_state_dict(state["anchor_weights"])

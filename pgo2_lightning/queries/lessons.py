@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from pgo2_lightning.policies.policy import Policy
+from pgo2_lightning.policies.concave import ConcavePolicy
 from pgo2_lightning.solvers.greedy import greedy
 
 
@@ -25,7 +25,7 @@ class Answers(NamedTuple):
 
     @classmethod
     @torch.no_grad()
-    def of(cls, policy: Policy, states: Tensor) -> "Answers":
+    def of(cls, policy: ConcavePolicy, states: Tensor) -> "Answers":
         """What the policy does now."""
         objective = policy.network.objective(policy.network.encode(states))
         actions = greedy(objective, policy.iterations).action

@@ -6,8 +6,8 @@ from torch import Tensor
 from pgo2_lightning import ranks
 from pgo2_lightning.losses.config import MetricConfig
 from pgo2_lightning.policies.batch import Batch
+from pgo2_lightning.policies.concave import ConcavePolicy
 from pgo2_lightning.policies.metric_training import METRIC_GROUPS, metric_losses
-from pgo2_lightning.policies.policy import Policy
 from pgo2_lightning.queries.adam import PlainAdam
 from pgo2_lightning.queries.config import OnlineConfig
 from pgo2_lightning.queries.correction import surprises
@@ -20,8 +20,8 @@ _EXEMPT_WITHIN = 0.25  # standard deviations of the state
 class MetricUpdate:
     def __init__(
         self,
-        policy: Policy,
-        offline: Policy,
+        policy: ConcavePolicy,
+        offline: ConcavePolicy,
         log: Batch,
         online: OnlineConfig,
         metric: MetricConfig,

@@ -11,7 +11,7 @@ from torch import Tensor
 from pgo2_lightning.data.transitions import Transitions
 from pgo2_lightning.errors import UserError, unknown_name
 from pgo2_lightning.plugins import is_path, load_plugin
-from pgo2_lightning.policies.policy import Policy
+from pgo2_lightning.policies.concave import ConcavePolicy
 from pgo2_lightning.queries.anchors import AnchorIndex
 from pgo2_lightning.queries.journal import Query
 from pgo2_lightning.queries.support import Support
@@ -26,7 +26,7 @@ class QueryContext:
     allowed: np.ndarray | None  # discrete actions: the ones to choose among
     low: np.ndarray | None  # continuous actions: the bounds for this query
     high: np.ndarray | None
-    policy: Policy  # with the metric updates so far
+    policy: ConcavePolicy  # with the metric updates so far
     log: Transitions
     queries: Sequence[Query]
     rng: np.random.Generator  # the same on every rank, and after a resume

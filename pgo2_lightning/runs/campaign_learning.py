@@ -7,10 +7,12 @@ from typing import Any
 import numpy as np
 import torch
 
+from pgo2_lightning.algorithms.registry import entry_of
+from pgo2_lightning.errors import UserError
+from pgo2_lightning.queries.base import Learner
 from pgo2_lightning.queries.entries import Columns
 from pgo2_lightning.queries.guard import Verdict
 from pgo2_lightning.queries.journal import Pending, Query
-from pgo2_lightning.queries.learner import OnlineLearner
 from pgo2_lightning.runs.compose import load_config
 from pgo2_lightning.runs.folder import RunFolder
 from pgo2_lightning.runs.loading import adopt, open_learner
@@ -55,8 +57,13 @@ def adapt(folder: RunFolder, queries: list[Query]) -> Verdict:
 
 
 @contextmanager
-def _caught_up(folder: RunFolder, queries: list[Query]) -> Iterator[OnlineLearner]:
+def _caught_up(folder: RunFolder, queries: list[Query]) -> Iterator[Learner]:
     config, threads = load_config(folder.config), torch.get_num_threads()
+    if (wanted := entry_of(config.algo).queries) != "steps":
+        raise UserError(
+            f"algo={config.algo.name} learns {wanted} from a query, so it cannot be queried by "
+            "hand. Train with algo=pgo2, or with another method that learns from rewards."
+        )
     # Sums round differently on another number of threads.
     torch.set_num_threads(config.trainer.threads)
     try:

@@ -2,9 +2,10 @@
 
 from collections.abc import Callable
 
+from pgo2_lightning.algorithms.registry import ALGORITHMS
 from pgo2_lightning.errors import UserError, unknown_name
 from pgo2_lightning.plugins import is_path
-from pgo2_lightning.runs.config import ALGORITHMS, Config
+from pgo2_lightning.runs.config import Config
 from pgo2_lightning.runs.settings import KEYS, read
 from pgo2_lightning.tasks.registry import TASKS
 
@@ -13,6 +14,7 @@ _CHOICES = {
     "task.maze": ("umaze", "medium", "large"),
     "task.reward": ("dense", "sparse"),
     "algo.name": tuple(ALGORITHMS),
+    "algo.preset": ("default", "published"),
     "algo.backup": ("auto", "max", "in_sample", "tabular"),
     "solver.method": ("gradient", "newton"),
     "online.final_fit": ("lessons", "td", "td_queries", "none"),
@@ -24,6 +26,7 @@ _RANGES: list[tuple[str, Callable[[float], bool], str]] = [
     ("at least 0 and below 1", lambda x: 0 <= x < 1, "algo.gamma metric.gamma"),
     ("between 0 and 1", lambda x: 0 < x < 1, "algo.expectile"),
     ("from 0 to 1", lambda x: 0 <= x <= 1, "algo.wide_coverage online.explore"),
+    ("from 0 to 1", lambda x: 0 <= x <= 1, "algo.exploration algo.tau online.replay_share"),
     ("from 0 to 10,000", lambda x: 0 <= x <= 10_000, "online.queries"),
     ("from 100 to 10,000,000", lambda x: 100 <= x <= 10_000_000, "task.log_rows"),
     ("from 1 to 100,000", lambda x: 1 <= x <= 100_000, "task.action_count"),

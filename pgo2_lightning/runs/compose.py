@@ -1,7 +1,8 @@
 """From the command line to configs.
 
-Later layers win: the defaults, the algorithm's preset, `conf/config.yaml`, the experiment's
-file, the command line. A resumed run starts from its saved config instead.
+Later layers win: the defaults, the algorithm's preset, the task's, the published settings,
+`conf/config.yaml`, the experiment's file, the command line. A resumed run starts from its saved
+config instead.
 """
 
 from collections.abc import Sequence
@@ -16,10 +17,11 @@ from hydra.errors import HydraException
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from pgo2_lightning.algorithms.registry import preset_of
 from pgo2_lightning.errors import UserError, unknown_name
 from pgo2_lightning.files import check_format, replacing
 from pgo2_lightning.runs.checks import check
-from pgo2_lightning.runs.config import ALGORITHMS, Config
+from pgo2_lightning.runs.config import Config
 from pgo2_lightning.runs.settings import KEYS, SHORTHANDS, assign, flatten, read
 from pgo2_lightning.tasks.registry import TASK_PRESETS
 
@@ -83,9 +85,8 @@ def compose(settings: Settings, conf: Path) -> Config:
     config = layered(*layers)
     if config.resume:
         return _resumed(settings | {"resume": True, "run.dir": config.run.dir}, conf)
-    return _build(
-        ALGORITHMS.get(config.algo.name, {}), TASK_PRESETS.get(config.task.name, {}), *layers
-    )
+    usual, published = preset_of(config.algo)
+    return _build(usual, TASK_PRESETS.get(config.task.name, {}), published, *layers)
 
 
 def _resumed(settings: Settings, conf: Path) -> Config:

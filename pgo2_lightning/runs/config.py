@@ -50,23 +50,3 @@ class Config:
     trainer: TrainerConfig = field(default_factory=TrainerConfig)
     callbacks: dict[str, Any] = field(default_factory=dict)  # callbacks.NAME=module.Class
     datamodule: Any = None  # your subclass of OfflineDataModule
-
-
-# `algo=NAME` applies these before any setting of the user's.
-ALGORITHMS: dict[str, dict[str, Any]] = {
-    "pgo2": {},
-    "pgo2_paper": {
-        "algo.backup": "max",
-        "algo.pull": 0.0,
-        "algo.soft_backup": False,
-        "algo.shared_lr_share": 1.0,
-        "model.centred": False,
-        "model.fourier_features": 0,
-        "metric.gamma": None,
-        "online.avoid_repeats": False,
-        "online.hold_q": 0.0,
-        "online.final_fit": "td",
-        "online.spread": False,
-        "online.guard": False,
-    },
-}

@@ -12,7 +12,7 @@ from pgo2_lightning.data.storage import open_log
 from pgo2_lightning.errors import UserError
 from pgo2_lightning.evaluation.fitted_q import FittedQ
 from pgo2_lightning.evaluation.intervals import mean_return
-from pgo2_lightning.evaluation.rollouts import roll_out
+from pgo2_lightning.evaluation.rollouts import chosen_starts, roll_out
 from pgo2_lightning.policies.policy import Policy
 from pgo2_lightning.runs.compose import load_config
 from pgo2_lightning.runs.config import Config
@@ -51,7 +51,7 @@ def _by_rollouts(policy: Policy, config: Config) -> dict[str, Any]:
 
     task, sets, warnings = make_task(config), {}, []
     gamma = policy.units.value.gamma
-    for name, starts in task.starts().items():
+    for name, starts in chosen_starts(task, config.evaluation.max_starts).items():
         episodes = roll_out(policy.act, task.make_env, starts, config.evaluation.max_steps)
         total = float(np.mean([episode.total() for episode in episodes]))
         discounted = np.array([episode.total(gamma) for episode in episodes])

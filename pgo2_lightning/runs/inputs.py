@@ -4,47 +4,45 @@ from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from typing import Any
 
-import numpy as np
-import torch
 from lightning import Callback
 from lightning.pytorch.callbacks import EarlyStopping
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
-from pgo2_lightning.algorithms.recipe import Recipe
+from pgo2_lightning.algorithms.base import Algorithm
 from pgo2_lightning.callbacks.early_stopping import StopOnReports
-from pgo2_lightning.data.loading import load_configured
-from pgo2_lightning.data.storage import open_log
+from pgo2_lightning.data.storage import log_digest, open_log, stored_digest
 from pgo2_lightning.data.transitions import Transitions
 from pgo2_lightning.datamodules.offline import OfflineDataModule
 from pgo2_lightning.errors import UserError
 from pgo2_lightning.plugins import load_plugin
 from pgo2_lightning.policies.policy import Policy
-from pgo2_lightning.policies.units import Units
 from pgo2_lightning.queries.strategies import make_strategy
 from pgo2_lightning.runs.compose import load_config
 from pgo2_lightning.runs.config import Config
 from pgo2_lightning.runs.folder import OFFLINE, RunFolder
+from pgo2_lightning.runs.methods import find_expert, make_algorithm
 from pgo2_lightning.runs.settings import flatten
-from pgo2_lightning.seeding import derive_seed
 from pgo2_lightning.tasks.custom import CustomTask
 from pgo2_lightning.tasks.registry import task_class
-from pgo2_lightning.tasks.task import Task
+from pgo2_lightning.tasks.task import Controller, Task
 
 
 @dataclass(frozen=True)
 class Inputs:
     task: Task
     log: Transitions
-    recipe: Recipe
-    policy: Policy  # untrained, unless `trained`
-    trained: bool
+    algorithm: Algorithm  # untrained
+    trained: Policy | None  # if the offline phase is over, here or in `offline.from_run`
+    expert: Controller | None
     datamodule: OfflineDataModule
     callbacks: list[Callback]
 
 
 def make_task(config: Config) -> Task:
     if config.task.name == "custom":
-        return CustomTask(config.task, config.evaluation.first_seed, config.evaluation.episodes)
+        return CustomTask(
+            config.task, config.evaluation.first_seed, config.evaluation.episodes, config.data
+        )
     return task_class(config.task.name)(config.task, config.seed, config.data)
 
 
@@ -60,19 +58,14 @@ def read_inputs(config: Config, folder: RunFolder) -> Inputs:
     task = make_task(config)
     if config.online.control and not task.has_env:
         raise UserError("online.control needs an environment: set task.env_id.")
+    expert = find_expert(config, task)
     log = _read_log(config, folder, task)
-    recipe = Recipe.choose(log, task.space, config.algo)
-    trained = folder.policy(OFFLINE).exists() or config.offline.from_run is not None
+    algorithm, trained = make_algorithm(config, log, task.space), None
     if folder.policy(OFFLINE).exists():
-        policy = Policy.load(folder.policy(OFFLINE))
+        trained = Policy.load(folder.policy(OFFLINE))
     elif config.offline.from_run is not None:
-        policy = _borrowed_policy(config, RunFolder.trained(config.offline.from_run), log)
-    else:
-        torch.manual_seed(derive_seed(config.seed, "weights"))
-        units = Units.fit(log, task.space, config.algo.gamma)
-        policy = Policy(units, recipe.model(config.model), config.solver.iterations)
-    # An encoder's dropout or batch statistics would differ between ranks, and after a resume.
-    return Inputs(task, log, recipe, policy.eval(), trained, datamodule(log), callbacks)
+        trained = _borrowed_policy(config, RunFolder.trained(config.offline.from_run), log)
+    return Inputs(task, log, algorithm, trained, expert, datamodule(log), callbacks)
 
 
 def _callback(name: str, spec: Any) -> Callback:
@@ -86,7 +79,7 @@ def _callback(name: str, spec: Any) -> Callback:
 def _read_log(config: Config, folder: RunFolder, task: Task) -> Transitions:
     if folder.log.exists():
         return open_log(folder.log)
-    log = task.make_log() if config.data.path is None else load_configured(config.data, task.space)
+    log = task.make_log() if config.data.path is None else task.read_log()
     if task.state_size not in (None, log.observations[0].size):
         raise UserError(
             f"{log.source} has {log.observations[0].size} observation columns, and the "
@@ -104,8 +97,6 @@ def _borrowed_policy(config: Config, source: RunFolder, log: Transitions) -> Pol
             raise UserError(
                 f"offline.from_run: {source.path} has {key}={theirs[key]}, not {value}."
             )
-    other = open_log(source.log)
-    parts = ("observations", "actions", "rewards", "next_observations", "terminated")
-    if not all(np.array_equal(getattr(log, part), getattr(other, part)) for part in parts):
+    if log_digest(log) != stored_digest(source.log):
         raise UserError(f"offline.from_run: {source.path} was trained on a different log.")
     return Policy.load(source.policy(OFFLINE))

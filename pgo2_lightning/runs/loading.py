@@ -9,7 +9,9 @@ import torch
 from pgo2_lightning.data.storage import open_log
 from pgo2_lightning.data.transitions import Transitions
 from pgo2_lightning.errors import UserError
+from pgo2_lightning.policies.concave import ConcavePolicy
 from pgo2_lightning.policies.policy import Policy
+from pgo2_lightning.queries.base import Learner
 from pgo2_lightning.queries.guard import Verdict
 from pgo2_lightning.queries.journal import Journal, Query
 from pgo2_lightning.queries.learner import OnlineLearner
@@ -28,13 +30,18 @@ def open_learner(
     queries: list[Query],
     log: Transitions | None = None,
     offline: Policy | None = None,
-) -> OnlineLearner:
+) -> Learner:
     """A learner with `queries` recorded. It has learned from as many as its checkpoint had."""
-    learner = OnlineLearner(
-        Policy.load(folder.policy(OFFLINE)) if offline is None else offline,
-        open_log(folder.log) if log is None else log,
-        *(config.online, config.metric, config.solver, config.seed),
-    )
+    offline = Policy.load(folder.policy(OFFLINE)) if offline is None else offline
+    log = open_log(folder.log) if log is None else log
+    learner: Learner
+    if isinstance(offline, ConcavePolicy):
+        sections = config.online, config.metric, config.solver
+        learner = OnlineLearner(offline, log, *sections, config.seed)
+    else:
+        from pgo2_lightning.runs.methods import continue_training  # which brings in Lightning
+
+        learner = continue_training(folder, config, log, offline.units)
     for query in queries:
         learner.record(query)
     with suppress(UserError):  # a damaged checkpoint costs only the time to learn again

@@ -9,7 +9,7 @@ from lightning import Callback, LightningDataModule, LightningModule, Trainer
 
 from pgo2_lightning import ranks
 from pgo2_lightning.algorithms.online import FinalFitPhase, QueryPhase
-from pgo2_lightning.algorithms.pgo2 import PGO2
+from pgo2_lightning.algorithms.registry import entry_of
 from pgo2_lightning.callbacks.early_stopping import StopOnReports
 from pgo2_lightning.callbacks.evaluation import Evaluation, Measures, tagged
 from pgo2_lightning.callbacks.plots import Plots
@@ -21,8 +21,9 @@ from pgo2_lightning.callbacks.solver import ActionSolver
 from pgo2_lightning.datamodules.online import QueryStream
 from pgo2_lightning.errors import UserError
 from pgo2_lightning.policies.policy import Policy
+from pgo2_lightning.queries.base import Learner
+from pgo2_lightning.queries.final_fit import FinalFit
 from pgo2_lightning.queries.journal import Journal, Query
-from pgo2_lightning.queries.learner import OnlineLearner
 from pgo2_lightning.runs import results as reporting
 from pgo2_lightning.runs.board import Board
 from pgo2_lightning.runs.config import Config
@@ -49,7 +50,9 @@ class Phases:
         self.plots = Plots(inputs.task, inputs.log, folder.plots, self.logger, config.report.plots)
         self.results = folder.read_results() | reporting.header(config, inputs)
         self.journal = Journal.open(folder.journal)
-        self.budget = config.online.queries if inputs.task.has_env else 0
+        asks = inputs.task.has_env and entry_of(config.algo).queries != "nothing"
+        self.budget = config.online.queries if asks else 0
+        self.policy = inputs.algorithm.policy if inputs.trained is None else inputs.trained
 
     def finish(self) -> dict[str, Any]:
         offline_done = self.folder.policy(OFFLINE).exists() and "offline" in self.results
@@ -57,10 +60,10 @@ class Phases:
         self.request.obey(self.device)
         try:
             if not offline_done:
-                self.offline(self.inputs.policy)
+                self.offline(self.policy)
                 self.request.obey(self.device)
             if self.budget and self.results["online"].get("budget") != self.budget:
-                self.online(self.inputs.policy)
+                self.online(self.policy)
                 self.request.obey(self.device)
         finally:
             self.logger.finalize("finished")
@@ -69,9 +72,14 @@ class Phases:
         return self.results
 
     def offline(self, policy: Policy) -> None:
-        steps = self.config.offline.steps if self.inputs.trained else self.train_offline(policy)
+        steps = (
+            self.train_offline(policy)
+            if self.inputs.trained is None
+            else self.inputs.algorithm.steps
+        )
         measures = self.evaluation.measure(policy)
-        self.results["offline"] = reporting.phase(measures, steps)
+        curve = [*self.evaluation.curve, {"step": steps, "starts": measures}]
+        self.results["offline"] = reporting.phase(measures, steps) | {"curve": curve}
         self.results["online"] = reporting.phase(measures, steps=0) | {
             "queries": 0,
             "policy": OFFLINE,
@@ -84,17 +92,18 @@ class Phases:
     def train_offline(self, policy: Policy) -> int:
         config, inputs, checkpoint = self.config, self.inputs, self.folder.offline_checkpoint
         offline, period = config.offline, config.algo.target_period
-        inputs.datamodule.plan(policy.units, offline.steps, offline.batch_size, period, config.seed)
+        steps = inputs.algorithm.steps
+        inputs.datamodule.plan(policy.units, steps, offline.batch_size, period, config.seed)
         trainer = self.fit(
-            PGO2(policy, inputs.recipe, config.algo, offline, config.metric, config.seed),
+            inputs.algorithm,
             inputs.datamodule,
             [self.evaluation],
             save=lambda trainer: trainer.save_checkpoint(checkpoint, weights_only=False),
             save_every=config.run.checkpoint_every,
-            report_every=min(config.report.every, offline.steps),
+            report_every=min(config.report.every, steps),
             checkpoint=checkpoint if checkpoint.exists() else None,
         )
-        if not all(parameter.isfinite().all() for parameter in policy.parameters()):
+        if not policy.is_finite():
             raise UserError("Training diverged. Lower offline.lr or metric.lr.")
         return trainer.global_step
 
@@ -104,14 +113,8 @@ class Phases:
         if learner.learned < self.budget:
             self.ask(learner)
         learner.policy.to(self.device)  # a Trainer leaves its module on the CPU
-        fit = learner.begin_final_fit()
-        if fit.steps:
-            # It is short, so it keeps no checkpoint, and a resumed run does it again.
-            every = min(config.report.every, fit.steps)
-            stream = QueryStream(0, fit.steps)
-            self.fit(FinalFitPhase(fit), stream, [], lambda _: None, fit.steps, every)
-        verdict = learner.judge(fit)
-        policy = fit.policy if verdict.accepted else offline
+        adapted, verdict = learner.finalise(self.final_fit)
+        policy = adapted if verdict.accepted else offline
         measures = self.evaluation.measure(policy)
         queries = [] if config.online.control else learner.queries
         self.results["online"] = reporting.phase(measures, learner.steps) | {
@@ -132,13 +135,19 @@ class Phases:
             self.results["online"]["policy"] = self.folder.history().current
             self.folder.write_results(self.results)
 
-    def ask(self, learner: OnlineLearner) -> None:
+    def final_fit(self, fit: FinalFit) -> None:
+        """It is short, so it keeps no checkpoint, and a resumed run does it again."""
+        every, stream = min(self.config.report.every, fit.steps), QueryStream(0, fit.steps)
+        self.fit(FinalFitPhase(fit), stream, [], lambda _: None, fit.steps, every)
+
+    def ask(self, learner: Learner) -> None:
         def save(trainer: Trainer) -> None:
             if self.writes:
                 learner.save(self.folder.online_checkpoint)
 
         task, first = self.inputs.task, learner.learned
-        asker: Callback = OnlineQueries(task, self.journal, self.config.task.restore_state)
+        restore = self.config.task.restore_state
+        asker: Callback = OnlineQueries(task, self.journal, restore, self.inputs.expert)
         if self.config.online.control:
             asker = ControlQueries(task)
         stream = QueryStream(first, self.budget)
@@ -162,7 +171,7 @@ class Phases:
 
         config = self.config
         callbacks = [
-            ActionSolver(config.solver, config.report.every),
+            ActionSolver(config.report.every),
             *own,
             Scalars(config.report.every),
             *([Progress()] if config.report.progress else []),
@@ -185,7 +194,7 @@ class Phases:
         last: bool,
     ) -> None:
         self.logger.log_metrics(tagged(phase, measures), step)
-        self.plots.draw(policy.cpu(), phase, step, queries)
+        self.plots.draw(policy.cpu(), phase, step, queries, self.evaluation.watched)
         if last:
             self.logger.log_hyperparams(*reporting.hyperparameters(self.config, self.results))
         self.logger.experiment.flush()

@@ -6,6 +6,7 @@ from dataclasses import asdict
 from importlib.metadata import version
 from typing import Any
 
+from pgo2_lightning.algorithms.registry import entry_of
 from pgo2_lightning.callbacks.evaluation import Measures
 from pgo2_lightning.data.concerns import find_concerns
 from pgo2_lightning.data.episodes import episode_returns
@@ -17,7 +18,7 @@ _PACKAGES = ("pgo2-lightning", "torch", "lightning", "gymnasium", "numpy")
 
 
 def header(config: Config, inputs: Inputs) -> dict[str, Any]:
-    recipe = inputs.recipe
+    findings = inputs.algorithm.findings()
     return {
         "task": config.task.name,
         "algo": config.algo.name,
@@ -26,11 +27,9 @@ def header(config: Config, inputs: Inputs) -> dict[str, Any]:
         "log": {
             "transitions": len(inputs.log),
             "return": float(episode_returns(inputs.log).mean()),
-            "coverage": recipe.coverage,
-            "backup": recipe.backup,
-            "pull": recipe.pull,
+            **findings,
             "notes": list(inputs.log.notes),
-            "warnings": find_concerns(inputs.log, inputs.task.space, recipe.coverage)
+            "warnings": find_concerns(inputs.log, inputs.task.space, findings["coverage"])
             if config.data.path
             else [],
         },
@@ -67,7 +66,8 @@ def summary(config: Config, results: dict[str, Any]) -> str:
     log, before, after = results["log"], results["offline"], results["online"]
     lines = [
         f"Log: {log['transitions']:,} transitions, mean return {log['return']:.5g}, "
-        f"action coverage {log['coverage']:.2f}; {log['backup']} backup.",
+        f"action coverage {log['coverage']:.2f}"
+        + (f"; {log['backup']} backup." if "backup" in log else "."),
         *(f"  {note}" for note in log["notes"]),
         *(f"  Check: {warning}" for warning in log["warnings"]),
     ]
@@ -87,7 +87,9 @@ def summary(config: Config, results: dict[str, Any]) -> str:
         lines.append(
             f"Update {'accepted' if after['accepted'] else 'declined'}: {after['reason']}."
         )
-    elif config.online.queries and "budget" not in after:
+    elif (
+        entry_of(config.algo).queries == "steps" and config.online.queries and "budget" not in after
+    ):
         lines.append(
             f"No environment, so the budget of {config.online.queries} queries is for: "
             f"pgo2 ask {shlex.quote(str(config.run.dir))} --obs=..."

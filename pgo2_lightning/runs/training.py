@@ -1,7 +1,9 @@
 """Opening a run: its folder is claimed, its inputs are kept, and its ranks are joined."""
 
+import shutil
 from contextlib import ExitStack
 from dataclasses import asdict, replace
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -9,11 +11,11 @@ import torch
 from pgo2_lightning.callbacks.safe_stop import StopRequest
 from pgo2_lightning.data.storage import save_log
 from pgo2_lightning.errors import UserError
-from pgo2_lightning.files import write_json
+from pgo2_lightning.files import replacing, write_json
 from pgo2_lightning.queries.journal import Journal
 from pgo2_lightning.runs.compose import save_config
 from pgo2_lightning.runs.config import Config
-from pgo2_lightning.runs.folder import FORMAT, RunFolder
+from pgo2_lightning.runs.folder import FORMAT, OFFLINE, RunFolder
 from pgo2_lightning.runs.inputs import Inputs, read_inputs
 from pgo2_lightning.runs.launch import check_devices, joined, own_rank
 from pgo2_lightning.runs.phases import Phases
@@ -64,6 +66,11 @@ def _write_inputs(config: Config, folder: RunFolder, inputs: Inputs) -> None:
     if config.online.queries < spent:
         raise UserError(f"online.queries={config.online.queries}, but {spent} are already spent.")
     save_config(replace(config, resume=False), folder.config)
+    if config.offline.from_run is not None and not folder.policy(OFFLINE).exists():
+        source = RunFolder(config.offline.from_run)
+        _share(source.log, folder.log)
+        if source.offline_checkpoint.exists():  # from which a baseline goes on training
+            _share(source.offline_checkpoint, folder.offline_checkpoint)
     if not folder.log.exists():
         save_log(inputs.log, folder.log)
     spaces = {
@@ -74,3 +81,12 @@ def _write_inputs(config: Config, folder: RunFolder, inputs: Inputs) -> None:
         "actions": asdict(inputs.task.space),
     }
     write_json(folder.spaces, spaces)
+
+
+def _share(source: Path, target: Path) -> None:
+    """A benchmark has a dozen runs for each log. Neither file is ever changed in place."""
+    with replacing(target) as draft:
+        try:
+            draft.hardlink_to(source)
+        except OSError:  # on another file system
+            shutil.copyfile(source, draft)

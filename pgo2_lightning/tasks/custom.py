@@ -3,6 +3,7 @@
 import gymnasium as gym
 import numpy as np
 
+from pgo2_lightning.data.config import DataConfig
 from pgo2_lightning.data.spaces import ActionSpace, BoxActions, DiscreteActions
 from pgo2_lightning.errors import UserError
 from pgo2_lightning.tasks.config import TaskConfig
@@ -13,8 +14,10 @@ _LARGEST_BOUND = 1e30
 
 
 class CustomTask(Task):
-    def __init__(self, config: TaskConfig, first_seed: int, episodes: int) -> None:
-        self.config = config
+    def __init__(
+        self, config: TaskConfig, first_seed: int, episodes: int, data: DataConfig | None = None
+    ) -> None:
+        super().__init__(config, first_seed, data)
         self.has_env = config.env_id is not None
         self.seeds = range(first_seed, first_seed + episodes)
         stated = stated_space(config)

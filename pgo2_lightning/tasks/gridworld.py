@@ -12,7 +12,7 @@ from pgo2_lightning.data.spaces import DiscreteActions
 from pgo2_lightning.data.transitions import Transitions
 from pgo2_lightning.tasks.config import TaskConfig
 from pgo2_lightning.tasks.grid_layout import MOVES, SIZE, Cell, GridLayout, draw_layout
-from pgo2_lightning.tasks.task import Reference, Start, Task
+from pgo2_lightning.tasks.task import Controller, Reference, Start, Task
 
 HORIZON = 100
 _LOG_ROWS = 20_000
@@ -97,6 +97,17 @@ class GridTask(Task):
             random=float(np.mean([random[cell] for cell in chosen])),
             expert=float(np.mean([expert[cell] for cell in chosen])),
         )
+
+    def controllers(self) -> dict[str, Controller]:
+        steps = self.layout.steps_to(self.layout.goal)
+
+        def expert(env: gym.Env, observation: np.ndarray, rng: np.random.Generator) -> int:
+            cell = int(observation[0]), int(observation[1])
+            afters = [self.layout.move(cell, action) for action in range(len(MOVES))]
+            costs = [(steps[after], -self.world.reward_at(after)) for after in afters]
+            return costs.index(min(costs))
+
+        return {"expert": expert}
 
     def make_log(self) -> Transitions:
         """A noisy walker that visits random seen cells and never steps into the block.

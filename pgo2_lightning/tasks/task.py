@@ -62,6 +62,12 @@ class Task:
     def make_log(self) -> Transitions:
         raise UserError("This task has no log of its own. Give one with data.path=FILE.")
 
+    def read_log(self) -> Transitions:
+        """The log in `data.path`, before the shift."""
+        from pgo2_lightning.data.loading import load_configured  # which brings in pandas
+
+        return load_configured(self.data, self.space)
+
     def shifted(self, log: Transitions) -> Transitions:
         """A user's log, from `data.path`, less what this task keeps unseen."""
         return log

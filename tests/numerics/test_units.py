@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from pgo2_lightning.data.spaces import BoxActions, DiscreteActions
 from pgo2_lightning.networks.config import ModelConfig
+from pgo2_lightning.policies.concave import ConcavePolicy
 from pgo2_lightning.policies.policy import Policy
 from pgo2_lightning.policies.units import Units
 
@@ -60,7 +61,7 @@ def test_extreme_observations_give_actions_within_bounds(make_log, seed, weight_
     log = make_log(np.zeros(50), observations=rng.normal(size=(50, 3)) * [1e-30, 0, 1e30])
     space = BoxActions((-0.1, 1e6, 0.0), (0.1, 1e6 + 0.7, 1e-9))
     torch.manual_seed(seed)
-    policy = Policy(Units.fit(log, space, 0.9), ModelConfig(), 20).requires_grad_(False)
+    policy = ConcavePolicy(Units.fit(log, space, 0.9), ModelConfig(), 20).requires_grad_(False)
     for parameter in policy.parameters():
         parameter *= weight_scale
     actions = policy.act(rng.choice([-LARGEST, -1e9, 0, 1e-45, 1, LARGEST], (200, 3)))
@@ -72,7 +73,7 @@ def test_a_saved_policy_acts_the_same(make_log, tmp_path):
     log = make_log(np.arange(20), observations=observations)
     torch.manual_seed(0)
     units = Units.fit(log, BoxActions((0.1,), (70.0,)), 0.9)
-    policy = Policy(units, ModelConfig(fourier_features=4), 20)
+    policy = ConcavePolicy(units, ModelConfig(fourier_features=4), 20)
     policy.network.pull.fill_(0.3)
     policy.save(tmp_path / "policy.pt")
     loaded = Policy.load(tmp_path / "policy.pt")

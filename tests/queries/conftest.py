@@ -7,15 +7,14 @@ import pytest
 import torch
 from lightning import Trainer
 
+from pgo2_lightning.algorithms.base import Setup
 from pgo2_lightning.algorithms.config import AlgoConfig, OfflineConfig
 from pgo2_lightning.algorithms.pgo2 import PGO2
-from pgo2_lightning.algorithms.recipe import Recipe
 from pgo2_lightning.data.spaces import BoxActions, DiscreteActions
 from pgo2_lightning.data.transitions import Transitions
 from pgo2_lightning.datamodules.offline import OfflineDataModule
 from pgo2_lightning.losses.config import MetricConfig
 from pgo2_lightning.networks.config import ModelConfig
-from pgo2_lightning.policies.policy import Policy
 from pgo2_lightning.policies.units import Units
 from pgo2_lightning.queries.config import OnlineConfig
 from pgo2_lightning.queries.journal import Query
@@ -28,15 +27,14 @@ SMALL = ModelConfig(width=48, metric_width=24, convex_width=16, embedding_size=6
 def trained(log, space, steps, gamma):
     torch.manual_seed(0)
     algo, offline = AlgoConfig(gamma=gamma), OfflineConfig(steps=steps, batch_size=96, lr=5e-3)
-    recipe, units = Recipe.choose(log, space, algo), Units.fit(log, space, gamma)
-    policy, data = Policy(units, recipe.model(SMALL), iterations=10), OfflineDataModule(log)
+    units, solver = Units.fit(log, space, gamma), SolverConfig(iterations=10)
+    module = PGO2(Setup(log, units, algo, SMALL, MetricConfig(), solver, offline, None, seed=0))
+    policy, data = module.policy, OfflineDataModule(log)
     data.plan(units, steps, offline.batch_size, algo.target_period, seed=0)
     quiet = dict.fromkeys(
         ("logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary"), False
     )
-    Trainer(max_epochs=1, accelerator="cpu", **quiet).fit(
-        PGO2(policy, recipe, algo, offline, MetricConfig(), seed=0), data
-    )
+    Trainer(max_epochs=1, accelerator="cpu", **quiet).fit(module, data)
 
     def learner(**settings):
         config = OnlineConfig(**{"fit_steps": 250, "anchors": 500, "shortlist": 8} | settings)

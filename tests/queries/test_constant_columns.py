@@ -6,7 +6,7 @@ from pgo2_lightning.data.spaces import BoxActions
 from pgo2_lightning.data.transitions import Transitions
 from pgo2_lightning.networks.config import ModelConfig
 from pgo2_lightning.policies.batch import Batch
-from pgo2_lightning.policies.policy import Policy
+from pgo2_lightning.policies.concave import ConcavePolicy
 from pgo2_lightning.policies.units import Units
 from pgo2_lightning.queries.correction import Correction
 
@@ -18,7 +18,7 @@ def untrained(states, fourier_features=0):
     ended = np.ones(len(states), dtype=bool)
     log = Transitions(states, actions, -((actions[:, 0] - 0.5) ** 2), states, ended, ~ended)
     units = Units.fit(log, BoxActions((-1.0,), (1.0,)), gamma=0.9)
-    policy = Policy(units, ModelConfig(fourier_features=fourier_features), iterations=10)
+    policy = ConcavePolicy(units, ModelConfig(fourier_features=fourier_features), iterations=10)
     return policy, Batch.of(log, units)
 
 

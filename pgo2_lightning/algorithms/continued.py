@@ -1,0 +1,86 @@
+"""The online phase of a baseline: act by its own exploration, and go on training."""
+
+from collections.abc import Callable
+from math import prod
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pgo2_lightning import ranks
+from pgo2_lightning.algorithms.baseline import Baseline
+from pgo2_lightning.data.spaces import DiscreteActions
+from pgo2_lightning.policies.batch import Batch
+from pgo2_lightning.policies.policy import Policy
+from pgo2_lightning.queries.base import Learner, Proposal
+from pgo2_lightning.queries.final_fit import FinalFit
+from pgo2_lightning.queries.guard import Verdict
+from pgo2_lightning.queries.support import Support
+from pgo2_lightning.seeding import Noise, stream
+
+_SUPPORT_CELLS = 2**22
+
+
+class ContinuedTraining(Learner):
+    """Starts from the offline checkpoint, so critics, targets and optimizers carry on."""
+
+    def __init__(self, algorithm: Baseline, checkpoint: dict[str, Any]) -> None:
+        given = algorithm.given
+        self.algorithm = algorithm.eval()
+        super().__init__(algorithm.policy, given.log, given.online, given.seed)
+        optimizers = checkpoint["optimizer_states"][1:]  # the first is the clock
+        self.load_state({"weights": checkpoint["state_dict"], "optimizers": optimizers})
+        algorithm.set_rates(1.0)
+        stride = len(given.log) * prod(given.units.state_shape) // _SUPPORT_CELLS + 1
+        sample = Batch.of(given.log, given.units, np.arange(0, len(given.log), stride))
+        self.support = Support(sample.states, given.seed)
+
+    @property
+    def steps(self) -> int:
+        return self.learned * self.config.updates_per_query
+
+    @torch.no_grad()
+    def propose(
+        self,
+        observation: np.ndarray,
+        low: np.ndarray | None = None,
+        high: np.ndarray | None = None,
+        allowed: list[int] | None = None,
+    ) -> Proposal:
+        units, noise = self.policy.units, self._noise("explore", len(self.queries))
+        state, space = units.state_of(observation), units.space
+        action = units.user_action(self.algorithm.explore(state, noise))[0].cpu().numpy()
+        if not isinstance(space, DiscreteActions):
+            bounds = space.low if low is None else low, space.high if high is None else high
+            action = action.astype(float).clip(*bounds)
+        elif allowed and action not in allowed:
+            action = np.array(allowed[int(noise.integers(len(allowed), 1))])
+        return Proposal(action.tolist(), None, None, None, self.support.unusualness(state))
+
+    def learn(self) -> dict[str, Tensor]:
+        self.learned += 1
+        noise = self._noise("query", self.learned, ranks.index())
+        figures = self.algorithm.learn_online(self.asked[: self.learned], noise)
+        return {f"online/{tag.replace('/', '_')}": value.detach() for tag, value in figures.items()}
+
+    def finalise(self, run: Callable[[FinalFit], None] = FinalFit.run) -> tuple[Policy, Verdict]:
+        if not self.policy.is_finite():
+            return self.policy, Verdict(False, "the update diverged")
+        return self.policy, Verdict(True, "this method goes on training, and has no guard")
+
+    def state(self) -> dict[str, Any]:
+        optimizers = [optimizer.state_dict() for optimizer in self.algorithm.adams]
+        return {"weights": self.algorithm.state_dict(), "optimizers": optimizers}
+
+    def load_state(self, state: dict[str, Any]) -> None:
+        self.algorithm.load_state_dict(state["weights"])
+        for optimizer, saved in zip(self.algorithm.adams, state["optimizers"], strict=True):
+            optimizer.load_state_dict(saved)
+
+    def _fingerprint(self, count: int) -> str:
+        """O²RL weighs a query by the budget, which a resumed run may raise."""
+        return f"{super()._fingerprint(count)} of {self.config.queries}"
+
+    def _noise(self, *purpose: str | int) -> Noise:
+        return Noise(stream(self.seed, *purpose), self.policy.units.mean.device)

@@ -1,0 +1,59 @@
+"""Building a run's algorithm, and the expert that DAgger asks."""
+
+import torch
+
+from pgo2_lightning.algorithms.base import Algorithm, Setup
+from pgo2_lightning.algorithms.baseline import Baseline
+from pgo2_lightning.algorithms.continued import ContinuedTraining
+from pgo2_lightning.algorithms.registry import algorithm_class, entry_of
+from pgo2_lightning.data.spaces import ActionSpace, DiscreteActions
+from pgo2_lightning.data.transitions import Transitions
+from pgo2_lightning.errors import Unsuited, UserError
+from pgo2_lightning.plugins import load_object
+from pgo2_lightning.policies.tensor_files import read_tensors
+from pgo2_lightning.policies.units import Units
+from pgo2_lightning.runs.config import Config
+from pgo2_lightning.runs.folder import RunFolder
+from pgo2_lightning.runs.trainers import CHECKPOINT_FORMAT
+from pgo2_lightning.seeding import derive_seed
+from pgo2_lightning.tasks.task import Controller, Task
+
+
+def make_algorithm(config: Config, log: Transitions, space: ActionSpace) -> Algorithm:
+    """Untrained, with weights that depend on the seed alone."""
+    build = algorithm_class(config.algo.name, isinstance(space, DiscreteActions))
+    units = Units.fit(log, space, config.algo.gamma)
+    sections = config.model, config.metric, config.solver, config.offline, config.online
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(derive_seed(config.seed, "weights"))
+        algorithm = build(Setup(log, units, config.algo, *sections, config.seed))
+    # An encoder's dropout or batch statistics would differ between ranks, and after a resume.
+    return algorithm.eval()
+
+
+def continue_training(
+    folder: RunFolder, config: Config, log: Transitions, units: Units
+) -> ContinuedTraining:
+    algorithm = make_algorithm(config, log, units.space)
+    if not isinstance(algorithm, Baseline):
+        raise UserError(f"algo={config.algo.name} must subclass Baseline to learn from queries.")
+    checkpoint = read_tensors(folder.offline_checkpoint, CHECKPOINT_FORMAT)
+    return ContinuedTraining(algorithm.to(units.mean.device), checkpoint)
+
+
+def find_expert(config: Config, task: Task) -> Controller | None:
+    """Who labels the queries, if this method learns from labels."""
+    path = config.algo.expert
+    if entry_of(config.algo).queries != "labels":
+        if path is not None:
+            raise UserError("algo.expert applies only with algo=dagger.")
+        return None
+    if not task.has_env:
+        raise Unsuited("algo=dagger needs an environment in which to ask its expert: task.env_id.")
+    if path is not None:
+        if not callable(expert := load_object("algo.expert", path)):
+            raise UserError(f"algo.expert: '{path}' is not a function.")
+        return lambda env, observation, rng: expert(observation.copy())
+    if "expert" not in task.controllers():
+        raise Unsuited("algo=dagger needs an expert, and this task has none. Set algo.expert.")
+    return task.controllers()["expert"]
