@@ -57,12 +57,16 @@ class Baseline(Algorithm):
         online, size = self.given.online, self.given.offline.batch_size
         figures: Figures = {}
         fresh = round(online.replay_share * size)
-        first = self.steps + (len(asked) - 1) * online.updates_per_query
-        for step in range(first, first + online.updates_per_query):
+        for step in self.online_steps(asked):
             batch = asked.sample(fresh, noise.generator)
             batch += self.logged.sample(size - fresh, noise.generator)
             figures |= self.update(self.scaled(batch), noise, step)
         return figures
+
+    def online_steps(self, asked: Batch) -> range:
+        """The numbers of the updates that follow the latest query."""
+        each = self.given.online.updates_per_query
+        return range(self.steps + (len(asked) - 1) * each, self.steps + len(asked) * each)
 
     @cached_property
     def logged(self) -> Buffer:
@@ -100,6 +104,13 @@ class Baseline(Algorithm):
         """Move a target toward its network, by `algo.tau` unless told."""
         share = self.algo.tau if share is None else share
         torch._foreach_lerp_([*target.parameters()], [*source.parameters()], share)
+
+    def move_target(self, target: nn.Module, source: nn.Module, step: int) -> None:
+        """Over discrete actions, where the authors copy the whole network now and then."""
+        if self.algo.copy_every is None:
+            self.track(target, source)
+        elif step % self.algo.copy_every == 0:
+            self.track(target, source, 1.0)
 
     def set_rates(self, share: float) -> None:
         for group in (group for optimizer in self.adams for group in optimizer.param_groups):

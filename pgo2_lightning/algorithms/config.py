@@ -1,6 +1,18 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from pgo2_lightning.algorithms.config_baselines import (
+    BCQConfig,
+    BEARConfig,
+    CQLConfig,
+    IQLConfig,
+    LCBConfig,
+    LSPIConfig,
+    O2RLConfig,
+    PLOFFConfig,
+    TD3Config,
+)
+
 
 @dataclass
 class AlgoConfig:
@@ -12,7 +24,7 @@ class AlgoConfig:
     target_period: int = 10  # T₀: steps between target copies, and between metric updates
     backup: str = "auto"  # max, in_sample, tabular, or auto: chosen from the log's coverage
     wide_coverage: float = 0.5  # below this, auto picks in_sample
-    expectile: float = 0.7  # of the in-sample backup
+    expectile: float = 0.7  # of the in-sample backup, and of IQL
     pull: float | None = None  # toward the prior; 0 for none; null: (1 − coverage) / coverage
     prior_sharpness: float = 1.0  # times coverage: of the prior's advantage weights; 0 clones
     soft_backup: bool = True  # discrete actions, max backup: the pull also softens the maximum
@@ -20,18 +32,28 @@ class AlgoConfig:
     reward_scale: float | None = None  # baselines: on every reward; null: 1 / its root mean square
     critics: int = 2  # baselines: how many Q networks
     tau: float = 0.005  # baselines: how far a target moves toward its network in an update
-    actor_lr: float = 3e-4  # baselines: Adam's learning rate for an actor
+    copy_every: int | None = None  # discrete baselines: copy the target this often; null: use tau
+    actor_lr: float = 3e-4  # baselines on a box: Adam's learning rate for an actor
     exploration: float = 0.1  # baselines that sample no policy: a query's noise, or its ε
     expert: str | None = None  # dagger: your module.function, from an observation to an action
     options: dict[str, Any] = field(default_factory=dict)  # for your own class to read
+    td3: TD3Config = field(default_factory=TD3Config)
+    iql: IQLConfig = field(default_factory=IQLConfig)
+    cql: CQLConfig = field(default_factory=CQLConfig)
+    bcq: BCQConfig = field(default_factory=BCQConfig)
+    bear: BEARConfig = field(default_factory=BEARConfig)
+    ploff: PLOFFConfig = field(default_factory=PLOFFConfig)
+    o2rl: O2RLConfig = field(default_factory=O2RLConfig)
+    lspi: LSPIConfig = field(default_factory=LSPIConfig)
+    lcb: LCBConfig = field(default_factory=LCBConfig)
 
 
 @dataclass
 class OfflineConfig:
     """How long and how fast the offline phase trains."""
 
-    steps: int = 3000  # updates of Q
+    steps: int = 3000  # updates; for lspi, vi_lcb and q_lcb, passes over the log
     batch_size: int = 256  # on each rank
     lr: float = 2e-3  # Adam's learning rate for Q and the prior, or for cloning
-    cosine_decay: bool = True  # of every learning rate, to zero
+    cosine_decay: bool = True  # of every learning rate, to zero; for iql, of its actor's alone
     from_run: str | None = None  # skip this phase, and take that run's offline policy

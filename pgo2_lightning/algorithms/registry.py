@@ -1,51 +1,61 @@
 """The methods by name. Nothing here imports torch, so that a config is checked quickly."""
 
+from dataclasses import dataclass, field
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
+from pgo2_lightning.algorithms import presets
 from pgo2_lightning.algorithms.config import AlgoConfig
-from pgo2_lightning.algorithms.config_classic import CLASSIC
-from pgo2_lightning.algorithms.config_deep import CLONING, DEEP
-from pgo2_lightning.algorithms.entry import Entry, baseline
 from pgo2_lightning.errors import Unsuited
 from pgo2_lightning.plugins import load_class
 
 if TYPE_CHECKING:
     from pgo2_lightning.algorithms.base import Algorithm
 
-_AS_PRINTED = {
-    "algo.backup": "max",
-    "algo.pull": 0.0,
-    "algo.soft_backup": False,
-    "algo.shared_lr_share": 1.0,
-    "model.centred": False,
-    "model.fourier_features": 0,
-    "metric.gamma": None,
-    "online.avoid_repeats": False,
-    "online.hold_q": 0.0,
-    "online.final_fit": "td",
-    "online.spread": False,
-    "online.guard": False,
-}
 
+@dataclass(frozen=True)
+class Entry:
+    """A method: its classes as `module:Class` within this package, and its settings."""
+
+    box: str | None  # for continuous actions; None if it has no such form
+    discrete: str | None
+    preset: dict[str, Any] = field(default_factory=dict)
+    limit: str = ""  # why one of the forms is missing
+    queries: str = "steps"  # what a query gives it: steps, labels (an expert's), or nothing
+
+
+_COUNTS = "it counts how often each state and action recur"
 ALGORITHMS: dict[str, Entry] = {
     "pgo2": Entry("pgo2:PGO2", "pgo2:PGO2"),
-    "pgo2_paper": Entry("pgo2:PGO2", "pgo2:PGO2", _AS_PRINTED),
-    **DEEP,
-    "dagger": Entry("bc:DAgger", "bc:DAgger", CLONING, {"model.width": 256}, queries="labels"),
-    **CLASSIC,
+    "pgo2_paper": Entry("pgo2:PGO2", "pgo2:PGO2", presets.AS_PRINTED),
+    "bear": Entry("bear:BEAR", "bear:DiscreteBEAR", presets.BASELINE),
+    "cql": Entry("cql:CQL", "cql:DiscreteCQL", presets.BASELINE),
+    "ploff": Entry("ploff:PLOFF", "ploff:DiscretePLOFF", presets.PLOFF),
+    "o2rl": Entry("o2rl:O2RL", "o2rl:DiscreteO2RL", presets.BASELINE),
+    "iql": Entry("iql:IQL", "iql:IQL", presets.IQL),
+    "td3bc": Entry(
+        "td3:TD3BC", None, presets.BASELINE, "its actor climbs Q's gradient in the action"
+    ),
+    "bcq": Entry("bcq:BCQ", "bcq:DiscreteBCQ", presets.BCQ),
+    "bc": Entry("bc:BC", "bc:BC", presets.CLONING, queries="nothing"),
+    "dagger": Entry("bc:DAgger", "bc:DAgger", presets.CLONING, queries="labels"),
+    "lspi": Entry(None, "lspi:LSPI", presets.LSPI, "it improves its policy by trying every action"),
+    "vi_lcb": Entry(None, "lcb:ValueIterationLCB", presets.VI_LCB, _COUNTS),
+    "q_lcb": Entry(None, "lcb:QLearningLCB", presets.Q_LCB, _COUNTS),
 }
-_USERS = Entry(None, None, baseline())
+_USERS = Entry(None, None, presets.BASELINE)
 
 
 def entry_of(config: AlgoConfig) -> Entry:
     return ALGORITHMS.get(config.name, _USERS)
 
 
-def preset_of(config: AlgoConfig) -> tuple[dict[str, Any], dict[str, Any]]:
+def preset_of(config: AlgoConfig, task: str) -> tuple[dict[str, Any], dict[str, Any]]:
     """What `algo=NAME` sets before the task's preset, and what `algo.preset` sets after it."""
-    entry = entry_of(config)
-    return entry.preset, entry.published if config.preset == "published" else {}
+    published = presets.PUBLISHED.get(config.name, {})
+    if task == "breakout":
+        published = published | presets.PUBLISHED_ATARI.get(config.name, {})
+    return entry_of(config).preset, published if config.preset == "published" else {}
 
 
 def algorithm_class(name: str, discrete: bool) -> type["Algorithm"]:

@@ -7,6 +7,7 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
+from pgo2_lightning.algorithms.registry import entry_of
 from pgo2_lightning.benchmark.fingerprints import Fingerprints, package_digest
 from pgo2_lightning.benchmark.grid import Entry, Grid, Settings
 from pgo2_lightning.benchmark.records import CONTROLLERS, Cell, Method, Plan, slug, without_paths
@@ -19,7 +20,7 @@ from pgo2_lightning.runs.config import Config
 _MOST_CELLS = 50_000
 _CURVE_POINTS = 8
 # In the paper's figures 3 and 4 these act as trained.
-_OFFLINE_ONLY = ("bc", "bcq", "bear", "cql", "ploff", "iql", "td3bc", "lspi", "vi_lcb")
+_OFFLINE_ONLY = ("bc", "bcq", "bear", "cql", "ploff", "iql", "td3bc", "lspi", "vi_lcb", "q_lcb")
 _SET_BY = {
     "task.name": "--tasks",
     "algo.name": "--methods",
@@ -45,6 +46,10 @@ class Job:
     @property
     def trains(self) -> bool:
         return self.cells[0].method != CONTROLLERS
+
+    @property
+    def asks(self) -> bool:
+        return entry_of(self.config.algo).queries != "nothing"
 
     @property
     def log(self) -> Path:

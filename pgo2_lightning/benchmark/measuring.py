@@ -22,6 +22,7 @@ from pgo2_lightning.benchmark.records import DONE, FAILED, UNSUITED, Measures, R
 from pgo2_lightning.benchmark.visits import count_visits
 from pgo2_lightning.callbacks.safe_stop import Stopped
 from pgo2_lightning.errors import Unsuited, UserError
+from pgo2_lightning.evaluation.rollouts import chosen_starts
 from pgo2_lightning.files import replacing
 from pgo2_lightning.runs.config import Config
 from pgo2_lightning.runs.folder import RunFolder
@@ -29,7 +30,6 @@ from pgo2_lightning.runs.inputs import make_task
 from pgo2_lightning.runs.launch import device_of
 from pgo2_lightning.runs.training import train
 from pgo2_lightning.seeding import derive_seed
-from pgo2_lightning.tasks.gridworld import GridTask
 from pgo2_lightning.tasks.task import Controller, Start, Task
 
 _SECONDS_BETWEEN_READINGS = 10
@@ -87,9 +87,9 @@ def _train(config: Config, folder: RunFolder) -> Record:
     curve = [
         {"step": point["step"], "starts": _figures(point["starts"])}
         for point in phase.get("curve", [])
+        if point["step"] < phase["steps"]
     ]
-    task = make_task(config) if config.task.name == "gridworld" else None
-    mapped = not config.online.control
+    mapped = config.task.name == "gridworld" and not config.online.control
     return Record(
         DONE,
         reason=phase.get("reason", ""),
@@ -98,9 +98,7 @@ def _train(config: Config, folder: RunFolder) -> Record:
         queries=phase.get("queries", 0),
         accepted=phase.get("accepted"),
         curve=curve,
-        visits=count_visits(task, folder, config.evaluation.max_steps)
-        if mapped and isinstance(task, GridTask)
-        else None,
+        visits=count_visits(config, folder) if mapped else None,
     )
 
 
@@ -112,7 +110,7 @@ def _figures(measures: Measures) -> Measures:
         total, score = figures["return"], figures["score"]
         if not math.isfinite(total + (score or 0)):
             raise UserError(f"From the {name} starts the return is {total}, and the score {score}.")
-        kept[name] = {"return": float(f"{total:.7g}"), "score": score and round(score, 3)}
+        kept[name] = {"return": float(f"{total:.7g}"), "score": score and round(float(score), 3)}
     return kept
 
 
@@ -120,7 +118,7 @@ def _controllers(config: Config) -> Record:
     task, evaluation = make_task(config), config.evaluation
     if config.data.path is None:
         task.make_log()  # into the cache, so that no method's time includes making it
-    sets = {name: starts[: evaluation.max_starts] for name, starts in task.starts().items()}
+    sets = chosen_starts(task, evaluation.max_starts)
     references = {name: task.reference(starts) for name, starts in sets.items()}
     found = {}
     for label, controller in task.controllers().items():

@@ -60,7 +60,7 @@ class Record:
     cpu_seconds: float = 0.0
     queries: int = 0
     accepted: bool | None = None
-    curve: list[dict[str, Any]] = field(default_factory=list)  # each with `step` and `starts`
+    curve: list[dict[str, Any]] = field(default_factory=list)  # `step`, `starts`, before the end
     controllers: dict[str, Measures] = field(default_factory=dict)
     visits: dict[str, Any] | None = None  # on the grid world
     platform: str = ""

@@ -24,11 +24,13 @@ class Schedule:
                     self._outcomes[job] = self.records[cell]
         for root in roots:
             wanted = any(job not in self._outcomes for job in root.dependents)
-            if wanted and not RunFolder(root.folder).policy(OFFLINE).exists():
+            if wanted and root.asks and not RunFolder(root.folder).policy(OFFLINE).exists():
                 self._outcomes.pop(root, None)  # its record has outlived its run folder
 
     def left(self) -> list[Job]:
-        return [job for job in self._roots if job not in self._outcomes]
+        """Without the online phases of a method that asks nothing, which need no run."""
+        needed = [job for job, root in self._roots.items() if job is root or root.asks]
+        return [job for job in needed if job not in self._outcomes]
 
     def begin(self) -> list[Job]:
         """The jobs that can start now. The controllers lead, because they make the logs."""
@@ -59,17 +61,11 @@ class Schedule:
         if root not in self._outcomes:
             return [root]
         waiting = [job for job in root.dependents if job not in self._outcomes]
-        if not waiting:
-            return []
-        shared, first = self._outcomes[root], root.dependents[0]
+        shared = self._outcomes[root]
         if shared.status == DONE:
-            # The first online phase goes alone: it shows whether the method asks anything.
-            if first in waiting:
-                return [first]
-            shared = self._outcomes[first]
-            if shared.status != DONE or shared.queries:
+            if root.asks:
                 return waiting
-            shared = replace(shared, cpu_seconds=0.0)
+            shared = Record(DONE, code=shared.code, starts=shared.starts, platform=shared.platform)
         for job in waiting:
             self._keep(job, replace(shared, fingerprint=job.fingerprint))
         return []

@@ -6,20 +6,22 @@ import numpy as np
 
 from pgo2_lightning.evaluation.rollouts import roll_out
 from pgo2_lightning.queries.journal import Journal
+from pgo2_lightning.runs.config import Config
 from pgo2_lightning.runs.folder import RunFolder
 from pgo2_lightning.runs.loading import load_policy
 from pgo2_lightning.tasks.gridworld import GridTask
 
 
-def count_visits(task: GridTask, folder: RunFolder, max_steps: int) -> dict[str, Any]:
+def count_visits(config: Config, folder: RunFolder) -> dict[str, Any]:
     """`rows` has each cell's visits, or # for a wall. `queries` has row,column,action triples."""
+    task, max_steps = GridTask(config.task, config.seed), config.evaluation.max_steps
     layout, starts = task.layout, task.starts()["unseen"]
     episodes = roll_out(load_policy(folder.path).act, task.make_env, starts, max_steps)
     counts = np.zeros(layout.walls.shape, int)
     visited = np.concatenate([episode.observations for episode in episodes]).astype(int)
     np.add.at(counts, tuple(visited.T), 1)
     asked = [
-        ((int(query.observation[0]), int(query.observation[1])), np.array(query.action).item())
+        (tuple(np.array(query.observation, int).tolist()), np.array(query.action).item())
         for query in Journal.open(folder.journal).queries
     ]
     steps = layout.steps_to(layout.goal)

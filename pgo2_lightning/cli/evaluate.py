@@ -2,6 +2,7 @@
 
 pgo2 evaluate runs/a
 pgo2 evaluate runs/a --policy offline --method fitted-q --json
+pgo2 evaluate runs/a --method lstd-lambda --lambda 0.9 --incremental
 
 A run with an environment gets rollouts. Any other gets fitted Q evaluation on its log.
 Neither spends a query or changes the run.
@@ -26,21 +27,24 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add(
         "--method",
-        choices=("auto", "rollouts", "fitted-q"),
+        choices=("auto", "rollouts", "fitted-q", "lsmc", "lstd", "lstd-lambda"),
         default="auto",
-        help="default: rollouts if the run has an environment",
+        help="default: rollouts if the run has an environment, and otherwise fitted-q",
     )
+    add("--lambda", dest="decay", type=float, metavar="L", help="of lstd-lambda (0.7)")
+    add("--incremental", action="store_true", help="least squares by Sherman-Morrison, row by row")
     add("--json", action="store_true", help="print one JSON object")
 
 
 def run(arguments: argparse.Namespace) -> None:
     from pgo2_lightning.runs.evaluating import evaluate_run
 
-    report = evaluate_run(arguments.run, arguments.policy, arguments.method)
+    options = arguments.policy, arguments.method, arguments.decay, arguments.incremental
+    report = evaluate_run(arguments.run, *options)
     if arguments.json:
         print(json.dumps(report))
         return
-    describe = _rollouts if report["method"] == "rollouts" else _fitted_q
+    describe = _rollouts if report["method"] == "rollouts" else _from_log
     for line in [*describe(report), *(f"Warning: {text}" for text in report["warnings"])]:
         print(textwrap.fill(line, 100))
 
@@ -60,11 +64,12 @@ def _rollouts(report: dict[str, Any]) -> list[str]:
     ]
 
 
-def _fitted_q(report: dict[str, Any]) -> list[str]:
-    gamma = report["estimate"]["gamma"]
+def _from_log(report: dict[str, Any]) -> list[str]:
+    gamma, method = report["estimate"]["gamma"], report["method"]
+    names = {"fitted-q": "fitted Q evaluation", "lstd-lambda": f"LSTD({report.get('lambda')})"}
     return [
-        f"Policy: {report['policy']}, by fitted Q evaluation from {report['episodes']:,} "
-        "logged episode starts.",
+        f"Policy: {report['policy']}, by {names.get(method, method.upper())} from "
+        f"{report['episodes']:,} logged episode starts.",
         f"  this policy's value  {_interval(report['estimate'])}",
         f"  the log's own value  {_interval(report['log_estimate'])}",
         f"Values are discounted returns in the log's reward units (gamma {gamma:g}, a horizon of "

@@ -36,10 +36,10 @@ def run(arguments: argparse.Namespace) -> None:
         from pgo2_lightning.data.plot import check_plot_path, plot_log
 
         check_plot_path(arguments.plot)
-    data, space = _configure(arguments.settings)
+    data, space, gamma = _configure(arguments.settings)
     data.path = arguments.log
     log = load_configured(data, space)
-    summary = summarise(log, space)
+    summary = summarise(log, space, gamma)
     if arguments.plot:
         plot_log(log, space, arguments.plot)
     if arguments.json:
@@ -48,7 +48,7 @@ def run(arguments: argparse.Namespace) -> None:
         print("\n".join(_report(summary)))
 
 
-def _configure(arguments: list[str]) -> tuple[DataConfig, ActionSpace | None]:
+def _configure(arguments: list[str]) -> tuple[DataConfig, ActionSpace | None, float]:
     from pgo2_lightning.runs.checks import check_values
     from pgo2_lightning.runs.compose import layered, parse
     from pgo2_lightning.tasks.custom import CustomTask, stated_space
@@ -56,8 +56,8 @@ def _configure(arguments: list[str]) -> tuple[DataConfig, ActionSpace | None]:
     config = layered(*parse(arguments))
     check_values(config)
     if config.task.env_id is None:
-        return config.data, stated_space(config.task)
-    return config.data, CustomTask(config.task, first_seed=0, episodes=0).space
+        return config.data, stated_space(config.task), config.algo.gamma
+    return config.data, CustomTask(config.task, first_seed=0, episodes=0).space, config.algo.gamma
 
 
 def _report(summary: dict[str, Any]) -> Iterator[str]:
@@ -72,6 +72,8 @@ def _report(summary: dict[str, Any]) -> Iterator[str]:
         f"  coverage     {summary['action_coverage']:.2f} "
         "(1: a uniform random action at every state; 0: always the same one)"
     )
+    if summary["concentrability"]:
+        yield from _concentrability(summary["concentrability"])
     yield ""
     yield from _table(summary)
     for title, key in (("How it was read", "notes"), ("What looks wrong", "warnings")):
@@ -87,6 +89,19 @@ def _report(summary: dict[str, Any]) -> Iterator[str]:
             )
     if not summary["warnings"]:
         yield "\nNothing looks wrong."
+
+
+def _concentrability(found: dict[str, Any]) -> Iterator[str]:
+    value = "infinite" if found["value"] is None else f"{found['value']:,.4g}"
+    yield (
+        f"  C*           {value} at gamma {found['gamma']:g} "
+        "(1: the log is the best policy's own; the data needed grows in proportion)"
+    )
+    if found["untried"]:
+        yield (
+            f"{'':15}{found['untried']:,} of {found['pairs']:,} state-action pairs were never "
+            "tried. If the best policy needs one, C* is infinite."
+        )
 
 
 def _action_space(space: dict[str, Any]) -> str:

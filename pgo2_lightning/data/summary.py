@@ -1,25 +1,28 @@
 """What a log holds, as plain numbers and text."""
 
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 
+from pgo2_lightning.data.concentrability import concentrability
 from pgo2_lightning.data.concerns import find_concerns
 from pgo2_lightning.data.coverage import action_coverage
-from pgo2_lightning.data.episodes import episode_lengths, episode_returns
+from pgo2_lightning.data.episodes import episode_lengths, episode_returns, episode_starts
 from pgo2_lightning.data.rows import blocks
 from pgo2_lightning.data.spaces import ActionSpace, BoxActions, DiscreteActions
+from pgo2_lightning.data.table import tabulate
 from pgo2_lightning.data.transitions import Transitions
 
 _MOST_GUESSED_CHOICES = 20
 
 
-def summarise(log: Transitions, space: ActionSpace | None = None) -> dict[str, Any]:
+def summarise(log: Transitions, space: ActionSpace | None, gamma: float) -> dict[str, Any]:
     """The report of `pgo2 inspect --json`. Without a space, the log's own actions suggest one."""
     given = space is not None
     space = space or _guess_space(log)
     coverage = action_coverage(log, space)
-    returns = episode_returns(log)
+    returns, table = episode_returns(log), tabulate(log, space)
     return {
         "source": log.source,
         "transitions": len(log),
@@ -33,6 +36,7 @@ def summarise(log: Transitions, space: ActionSpace | None = None) -> dict[str, A
         "actions": _named_ranges(log.action_names, log.actions),
         "action_space": {"given": given, **_describe_space(log, space)},
         "action_coverage": coverage,
+        "concentrability": table and asdict(concentrability(table, episode_starts(log), gamma)),
         "notes": list(log.notes),
         "warnings": find_concerns(log, space, coverage),
     }

@@ -14,6 +14,7 @@ _GLANCE = 20_000
 class LogTable:
     states: np.ndarray  # (S, D): the distinct observations
     row_states: np.ndarray  # (N,): each log row's place among them
+    row_successors: np.ndarray  # (N,): and its next state's, or −1 if it ends the episode
     action_count: int
     # One entry for each distinct (state, action, successor); the successor −1 ends the episode.
     sources: np.ndarray
@@ -75,6 +76,7 @@ def tabulate(log: Transitions, space: ActionSpace) -> LogTable | None:
     return LogTable(
         states=states,
         row_states=row_states,
+        row_successors=row_successors,
         action_count=space.count,
         sources=row_states[first],
         actions=row_actions[first],

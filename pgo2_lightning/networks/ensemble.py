@@ -30,13 +30,18 @@ class Ensemble(nn.Module):
             self.weights.append(torch.empty(members, fan_in, fan_out).uniform_(-bound, bound))
             self.biases.append(torch.empty(members, 1, fan_out).uniform_(-bound, bound))
 
-    def forward(self, features: Tensor, actions: Tensor | None = None) -> Tensor:
+    def forward(
+        self, features: Tensor, actions: Tensor | None = None, only_first: bool = False
+    ) -> Tensor:
         """(members, B, outputs) from features (B, F), and actions (B, A) if it takes any.
 
         For n actions a state, give (B, n, A), or (members, B, n, A) if each member has its own.
         The result is (members, B, n, outputs), and the features' product is computed once.
         """
-        (first, *weights), (bias, *biases) = self.weights, self.biases
+        (first, *weights), (bias, *biases) = (
+            [part[:1] for part in parts] if only_first else parts
+            for parts in (self.weights, self.biases)
+        )
         hidden = features @ first[:, : self.features] + bias
         if actions is not None and actions.ndim == 2:
             hidden = hidden + actions @ first[:, self.features :]
@@ -44,9 +49,8 @@ class Ensemble(nn.Module):
             own = actions.flatten(-3, -2) @ first[:, self.features :]
             hidden = hidden[:, :, None] + own.unflatten(1, actions.shape[-3:-1])
         rows = hidden.shape[1:-1]
-        hidden = hidden.flatten(1, -2)
         for weight, bias in zip(weights, biases, strict=True):
-            hidden = torch.baddbmm(bias, hidden.relu(), weight)
+            hidden = torch.baddbmm(bias, hidden.relu_().flatten(1, -2), weight)
         return hidden.unflatten(1, rows)
 
 
@@ -64,6 +68,13 @@ class Network(nn.Module):
         super().__init__()
         self.encoder, features = make_encoder(state_shape, config)
         self.head = Ensemble(features, outputs, config.width, config.depth, members, action_size)
+        self.config = config
 
-    def forward(self, states: Tensor, actions: Tensor | None = None) -> Tensor:
-        return self.head(self.encoder(states), actions)
+    def another_head(self, outputs: int) -> Ensemble:
+        """A new perceptron for the same encoder's features, so that images are read once."""
+        return Ensemble(self.head.features, outputs, self.config.width, self.config.depth)
+
+    def forward(
+        self, states: Tensor, actions: Tensor | None = None, only_first: bool = False
+    ) -> Tensor:
+        return self.head(self.encoder(states), actions, only_first)

@@ -22,6 +22,7 @@ class Batch:
     rewards: Tensor
     next_states: Tensor
     terminated: Tensor
+    rows: Tensor  # each one's place in the log; the queries are numbered on from its end
 
     @classmethod
     def of(cls, log: Transitions, units: Units, rows: np.ndarray | None = None) -> "Batch":
@@ -41,6 +42,7 @@ class Batch:
             column(log.rewards),
             units.state(column(log.next_observations)),
             column(log.terminated),
+            torch.tensor(np.arange(len(log)) if rows is None else rows, device=units.mean.device),
         )
 
     def _columns(self) -> list[Tensor]:

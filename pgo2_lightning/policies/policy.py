@@ -20,6 +20,10 @@ FORMAT = 1
 _KINDS = {
     "pgo2": "concave:ConcavePolicy",
     "actor": "actor:ActorPolicy",
+    "bcq": "best_of:PerturbedPolicy",
+    "bear": "best_of:SampledPolicy",
+    "filtered": "filtered:FilteredPolicy",
+    "linear": "linear:LinearPolicy",
 }
 _PATHS = {kind: f"{__package__}.{path}" for kind, path in _KINDS.items()}
 _CHUNK, _CHUNK_CELLS = 8192, 2**22
@@ -63,10 +67,17 @@ class Policy(nn.Module):
         if not np.isfinite(array).all():
             raise UserError("An observation holds NaN or infinity.")
         batch = torch.tensor(array.reshape(-1, *shape), device=self.units.mean.device)
-        chunks = batch.split(min(_CHUNK, _CHUNK_CELLS // self.units.mean.numel() + 1))
+        chunks = batch.split(self.rows_at_once())
         with torch.no_grad():
             actions = torch.cat([self(chunk) for chunk in chunks]).cpu().numpy()
         return actions[0] if single else actions
+
+    def cells(self) -> int:
+        """About how many numbers acting on one state holds at a time."""
+        return self.units.mean.numel()
+
+    def rows_at_once(self) -> int:
+        return min(_CHUNK, _CHUNK_CELLS // self.cells() + 1)
 
     def is_finite(self) -> bool:
         return all(tensor.isfinite().all() for tensor in self.state_dict().values())

@@ -72,6 +72,7 @@ class Learner:
             units.mean.new_tensor([query.reward]),
             units.state_of(query.next_observation),
             torch.tensor([query.terminated], device=units.mean.device),
+            torch.tensor([len(self.log) + len(self.asked)], device=units.mean.device),
         )
 
     def learn(self) -> dict[str, Tensor]:

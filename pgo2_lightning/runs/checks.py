@@ -24,7 +24,11 @@ _CHOICES = {
 # Every other number must be positive.
 _RANGES: list[tuple[str, Callable[[float], bool], str]] = [
     ("at least 0 and below 1", lambda x: 0 <= x < 1, "algo.gamma metric.gamma"),
-    ("between 0 and 1", lambda x: 0 < x < 1, "algo.expectile"),
+    ("between 0 and 1", lambda x: 0 < x < 1, "algo.expectile algo.lcb.confidence"),
+    ("between 0 and 1", lambda x: 0 < x < 1, "algo.o2rl.online_share algo.bcq.threshold"),
+    ("from 0 to 1", lambda x: 0 <= x <= 1, "algo.bcq.pessimism algo.bear.pessimism"),
+    ("from 0 to 1", lambda x: 0 <= x <= 1, "algo.bear.warm_up"),
+    ("from 1 to 1,000", lambda x: 1 <= x <= 1000, "algo.lspi.centres"),
     ("from 0 to 1", lambda x: 0 <= x <= 1, "algo.wide_coverage online.explore"),
     ("from 0 to 1", lambda x: 0 <= x <= 1, "algo.exploration algo.tau online.replay_share"),
     ("from 0 to 10,000", lambda x: 0 <= x <= 10_000, "online.queries"),
@@ -33,7 +37,9 @@ _RANGES: list[tuple[str, Callable[[float], bool], str]] = [
     (
         "0 or more",
         lambda x: x >= 0,
-        "task.log_seed "
+        "algo.td3.smoothing algo.td3.alpha algo.iql.sharpness algo.cql.weight algo.cql.gap "
+        "algo.bcq.perturbation algo.bear.threshold algo.bear.dual_lr algo.ploff.actor_weight "
+        "algo.ploff.critic_weight algo.lcb.strength task.log_seed "
         "seed task.layout algo.pull algo.prior_sharpness algo.shared_lr_share metric.updates "
         "model.fourier_features solver.tolerance online.metric_updates online.hold_q "
         "online.anchor_drift evaluation.episodes evaluation.first_seed evaluation.every",

@@ -85,7 +85,7 @@ def compose(settings: Settings, conf: Path) -> Config:
     config = layered(*layers)
     if config.resume:
         return _resumed(settings | {"resume": True, "run.dir": config.run.dir}, conf)
-    usual, published = preset_of(config.algo)
+    usual, published = preset_of(config.algo, config.task.name)
     return _build(usual, TASK_PRESETS.get(config.task.name, {}), published, *layers)
 
 

@@ -9,10 +9,12 @@ import torch
 
 from pgo2_lightning.data.concerns import doubtful_ends
 from pgo2_lightning.data.storage import open_log
-from pgo2_lightning.errors import UserError
+from pgo2_lightning.errors import Unsuited, UserError
 from pgo2_lightning.evaluation.fitted_q import FittedQ
 from pgo2_lightning.evaluation.intervals import mean_return
+from pgo2_lightning.evaluation.least_squares import LeastSquares
 from pgo2_lightning.evaluation.rollouts import chosen_starts, roll_out
+from pgo2_lightning.networks.encoders import is_image
 from pgo2_lightning.policies.policy import Policy
 from pgo2_lightning.runs.compose import load_config
 from pgo2_lightning.runs.config import Config
@@ -22,10 +24,21 @@ from pgo2_lightning.runs.policy_choice import choose_policy
 # From this chance of leaving the log on, the estimate comes with a warning.
 _OUTSIDE_LIMIT = 0.1
 _FEW_STARTS = 10
+_DECAYS = {"lsmc": 1.0, "lstd": 0.0, "lstd-lambda": 0.7}  # each method's λ
 
 
-def evaluate_run(run: Path, policy_name: str = "current", method: str = "auto") -> dict[str, Any]:
+def evaluate_run(
+    run: Path,
+    policy_name: str = "current",
+    method: str = "auto",
+    decay: float | None = None,
+    incremental: bool = False,
+) -> dict[str, Any]:
     """Reads the run folder and changes nothing in it."""
+    if decay is not None and (method != "lstd-lambda" or not 0 <= decay <= 1):
+        raise UserError("--lambda is a number from 0 to 1, and goes with --method lstd-lambda.")
+    if incremental and method not in _DECAYS:
+        raise UserError(f"--incremental goes with --method {', '.join(_DECAYS)}.")
     folder = RunFolder.trained(run)
     config = load_config(folder.config)
     name, policy = choose_policy(folder, policy_name)
@@ -33,9 +46,27 @@ def evaluate_run(run: Path, policy_name: str = "current", method: str = "auto") 
     obstacle = _obstacle_to_rollouts(config)
     if method == "rollouts" and obstacle:
         raise UserError(f"{run} allows no rollouts: {obstacle}. Use --method fitted-q.")
-    if method == "fitted-q" or obstacle:
-        return {"policy": name, "method": "fitted-q", **_from_log(folder, policy, name, config)}
-    return {"policy": name, "method": "rollouts", **_by_rollouts(policy, config)}
+    if method == "auto":
+        method = "fitted-q" if obstacle else "rollouts"
+    report: dict[str, Any] = {"policy": name, "method": method}
+    if method == "rollouts":
+        return report | _by_rollouts(policy, config)
+    if is_image(policy.units.state_shape):
+        raise Unsuited(f"--method {method} does not suit images: nearness in pixels means little.")
+    log, settings = (
+        open_log(folder.log),
+        (policy.units.space, policy.units.value.gamma, config.seed),
+    )
+    if method == "fitted-q":
+        return report | _from_log(FittedQ(log, *settings), policy, name)
+    report["lambda"] = _DECAYS[method] if decay is None else decay
+    report |= _from_log(LeastSquares(log, *settings, report["lambda"], incremental), policy, name)
+    if report["lambda"] and not policy.units.discrete:
+        report["warnings"].append(
+            "A continuous action seldom equals the logged one, so the policy's value is in effect "
+            "LSTD's. The chosen method does apply to the log's own value."
+        )
+    return report
 
 
 def _obstacle_to_rollouts(config: Config) -> str | None:
@@ -67,16 +98,14 @@ def _by_rollouts(policy: Policy, config: Config) -> dict[str, Any]:
     return {**next(iter(sets.values())), "starts": sets, "warnings": warnings}
 
 
-def _from_log(folder: RunFolder, policy: Policy, name: str, config: Config) -> dict[str, Any]:
-    log = open_log(folder.log)
-    evaluation = FittedQ(log, policy.units.space, policy.units.value.gamma, config.seed)
+def _from_log(evaluation: FittedQ | LeastSquares, policy: Policy, name: str) -> dict[str, Any]:
     fitted = evaluation.of_policy(policy.act)
-    warnings = list(doubtful_ends(log))
+    warnings = list(doubtful_ends(evaluation.log))
     if fitted.outside_support >= _OUTSIDE_LIMIT:
         warnings.append(
             f"The policy leaves the log's support: in {fitted.outside_support:.0%} of episodes it "
-            "takes an action unlike any logged near that state. The estimate borrows from the "
-            "nearest rows there, and the true value may lie far outside the interval."
+            "takes an action unlike any logged near that state. The estimate borrows from "
+            "other rows there, and the true value may lie far outside the interval."
         )
     if name != OFFLINE:
         warnings.append(

@@ -30,6 +30,7 @@ _FORMAT = 1
 _METADATA_KEY = "pgo2"
 _OPSET = 18
 _CHECKED_STATES = 10_000
+_CHECKED_CELLS = 2**25  # fewer, if they are images
 _CHECKED_ALONE = 8
 
 
@@ -69,11 +70,13 @@ def export_policy(policy: Policy, log: Transitions, kind: str, out: Path, name: 
 
 
 def compare(policy: Policy, exported: Act, observations: np.ndarray) -> Match:
-    count = min(len(observations), _CHECKED_STATES)
-    states = observations[np.random.default_rng(0).choice(len(observations), count, replace=False)]
+    count = min(len(observations), _CHECKED_STATES, _CHECKED_CELLS // observations[0].size + 1)
+    rows = np.random.default_rng(0).choice(len(observations), count, replace=False)
+    states = observations[rows].astype(np.float32)
     native = policy.act(states)
     alone = np.concatenate([exported(state[None]) for state in states[:_CHECKED_ALONE]])
-    differences = _apart(policy, native, exported(states))
+    chunks = np.array_split(states, -(-count // policy.rows_at_once()))
+    differences = _apart(policy, native, np.concatenate([exported(chunk) for chunk in chunks]))
     differences[: len(alone)] = np.maximum(
         differences[: len(alone)], _apart(policy, native[: len(alone)], alone)
     )

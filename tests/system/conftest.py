@@ -41,18 +41,23 @@ class Lab:
     def resume(self, *settings):
         return self.command("train", "run.dir=run", "resume=true", *settings)
 
-    def train_apart(self, task, *settings):
+    def start(self, function, *arguments):
         """In a process of its own, forked from one that has done the slow imports."""
         context = multiprocessing.get_context("forkserver")
         context.set_forkserver_preload(["pgo2_lightning.runs.training", "torch._dynamo"])
-        arguments = ["train", *self.settings(task), *settings]
-        process = context.Process(
-            target=import_module("lab_process").run, args=(self.path, arguments)
-        )
+        process = context.Process(target=function, args=(self.path, *arguments))
         process.start()
+        return process
+
+    def wait(self, process):
         process.join(300)
         process.kill()
-        return process.exitcode, (self.path / "output.txt").read_text()
+        return process.exitcode
+
+    def train_apart(self, task, *settings):
+        arguments = ["train", *self.settings(task), *settings]
+        status = self.wait(self.start(import_module("lab_process").run, arguments))
+        return status, (self.path / "output.txt").read_text()
 
     def json(self, name):
         return json.loads((self.run / name).read_text())

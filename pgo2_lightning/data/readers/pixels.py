@@ -12,6 +12,7 @@ import h5py
 import numpy as np
 from numpy.lib import format as npy
 
+from pgo2_lightning.data.boundaries import find_boundaries, group_episodes
 from pgo2_lightning.data.columns import assign_parts
 from pgo2_lightning.data.config import DataConfig
 from pgo2_lightning.data.frames import FrameStacks
@@ -19,6 +20,7 @@ from pgo2_lightning.data.pairing import pair_rows
 from pgo2_lightning.data.readers.arrays import leaves, read_arrays
 from pgo2_lightning.data.readers.damage import refusing_damage
 from pgo2_lightning.data.readers.npz import _stored
+from pgo2_lightning.data.rows import Rows
 from pgo2_lightning.data.spaces import ActionSpace
 from pgo2_lightning.data.transitions import Transitions
 from pgo2_lightning.data.validation import conform_actions
@@ -65,22 +67,21 @@ def read_pixels(
             frames, places = _unstack(blocks, (rows, depth, *shape[1:]), most_frames, path)
         except MemoryError as error:
             raise UserError(f"{path} does not fit in this machine's memory: {error}") from error
+        if depth == 1:
+            table = read_arrays(numbered, str(path), columns)  # with the rows that pairing dropped
+            places = _histories(table, config.interleaved, shape[0])
 
     now, after = (
         numbers[:, 0].astype(int) for numbers in (log.observations, log.next_observations)
     )
-    if depth == 1:
-        before = _histories(now, log.terminated | log.truncated, shape[0])
-        both = before, np.column_stack([before[:, 1:], after])
-    else:
-        both = places[now], places[after]
-        jumps = (both[0][:, 1:] != both[1][:, :-1]).any(1) & ~log.terminated
-        if jumps.any():
-            raise UserError(
-                f"{path}, row {after[jumps][0]}: this stack does not continue the one before. "
-                "Keep the rows in order, oldest frame first, and mark each episode's last row "
-                "in 'terminals' or 'timeouts'."
-            )
+    both = places[now], places[after]
+    jumps = (both[0][:, 1:] != both[1][:, :-1]).any(1) & ~log.terminated
+    if jumps.any():
+        raise UserError(
+            f"{path}, row {after[jumps][0]}: this stack does not continue the one before. "
+            "Keep the rows in order, oldest frame first, and mark each episode's last row "
+            "in 'terminals' or 'timeouts'."
+        )
     stacks: Any = [FrameStacks(frames, each) for each in both]
     notes = (*log.notes, *(f"Not used: {name!r}." for name in following))
     return replace(
@@ -144,22 +145,26 @@ def _unstack(
     places = np.empty((rows, depth), np.int64)
     older: list[np.ndarray] = []  # of the stacks that do not continue the row before
     stacks = (stack for block in blocks for stack in block.reshape(-1, depth, *frame))
+    before = frames[:0]
     for row, stack in enumerate(stacks):
-        if row and np.array_equal(stack[:-1], frames[places[row - 1, 1:]]):
+        if row and np.array_equal(stack[:-1], before[1:]):
             places[row, :-1] = places[row - 1, 1:]
         else:
             places[row, :-1] = rows + len(older) + np.arange(depth - 1)
             older.extend(stack[:-1].copy())
             _check_count(rows + len(older), most, path)
-        frames[row], places[row, -1] = stack[-1], row
+        frames[row], places[row, -1], before = stack[-1], row, stack
     if older:
         frames.resize((rows + len(older), *frame), refcheck=False)  # in place, unlike concatenate
         frames[rows:] = older
     return frames, places
 
 
-def _histories(numbers: np.ndarray, last: np.ndarray, depth: int) -> np.ndarray:
+def _histories(table: Rows, interleaved: bool, depth: int) -> np.ndarray:
     """Each row's number after those before it. An episode's first stands in for earlier ones."""
-    rows = np.arange(len(numbers))
-    firsts = np.maximum.accumulate(np.where(np.append(True, last[:-1]), rows, 0))
-    return numbers[np.maximum(rows[:, None] + np.arange(1 - depth, 1), firsts[:, None])]
+    group_episodes(table, interleaved)
+    ends, rows = find_boundaries(table), np.arange(len(table))
+    begins = np.append(True, (ends.last | ends.closing)[:-1]) & ~ends.closing
+    firsts = np.maximum.accumulate(np.where(begins, rows, 0))
+    earlier = np.maximum(rows[:, None] + np.arange(1 - depth, 1), firsts[:, None])
+    return table.numbers[earlier][table.numbers.argsort()]

@@ -131,3 +131,12 @@ class FirstRows(OfflineDataModule):
 
     def sample_rows(self, count, generator):
         return torch.randint(self.rows, (count,), generator=generator)
+
+
+class WatchAll(Callback):
+    """After each step, a digest of every tensor of the method, in the run's all-RANK.txt."""
+
+    def on_train_batch_end(self, trainer, module, outputs, batch, batch_idx):
+        method = getattr(getattr(module, "learner", None), "algorithm", module)
+        with (Path(trainer.default_root_dir) / f"all-{trainer.global_rank}.txt").open("a") as file:
+            file.write(f"{module.phase} {digest(method.state_dict().values())}\n")

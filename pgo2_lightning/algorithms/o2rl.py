@@ -1,0 +1,107 @@
+"""O²RL (Lee et al. 2022): an ensemble of CQL agents, fine-tuned as one with balanced replay."""
+
+import torch
+from torch import Tensor, nn
+
+from pgo2_lightning import ranks
+from pgo2_lightning.algorithms.base import Setup
+from pgo2_lightning.algorithms.baseline import Baseline, Figures
+from pgo2_lightning.algorithms.cql import CQL, DiscreteCQL
+from pgo2_lightning.losses.sampling import Gaussian
+from pgo2_lightning.policies.batch import Batch
+from pgo2_lightning.seeding import Noise
+
+_LEAST_PRIORITY, _MOST_PRIORITY = 1e-3, 1e3
+_MOST_QUERIES = 10_000
+_TINY = 1e-10
+
+
+class _BalancedReplay(Baseline):
+    """Draws each row by how much likelier it is among the queries than in the log."""
+
+    priorities: Tensor  # of the log's rows, and then of the queries
+
+    def add_replay(self) -> None:
+        self.ratio = self.network(1, takes_action=True)
+        self.ratio.head.biases[-1].data.fill_(1.0)  # a ReLU that began below zero would stay there
+        self.ratio_adam = self.adam(self.ratio.parameters())
+        self.register_buffer("priorities", torch.ones(len(self.given.log) + _MOST_QUERIES))
+
+    def fine_tune(self, batch: Batch, noise: Noise, step: int) -> Figures:
+        raise NotImplementedError
+
+    def learn_online(self, asked: Batch, noise: Noise) -> Figures:
+        online, size, logged = self.given.online, self.given.offline.batch_size, len(self.logged)
+        share = self.algo.o2rl.online_share
+        priorities = self.priorities[: logged + len(asked)]
+        priorities[-1] = logged * share / ((1 - share) * online.queries)
+        figures: Figures = {}
+        for step in self.online_steps(asked):
+            figures, usual = self.fit_ratio(asked.sample(size, noise.generator), noise)
+            totals = priorities.double().cumsum(0)
+            rows = torch.searchsorted(totals, noise.uniform(size).double() * totals[-1])
+            batch = asked[rows[rows >= logged] - logged] + self.logged[rows[rows < logged]]
+            figures |= self.fine_tune(self.scaled(batch), noise, step)
+            with torch.no_grad():
+                new = (self.tempered(self.ratios(batch)) / usual).nan_to_num(1.0)
+            for places, values in ranks.gather((batch.rows.cpu(), new.cpu())):
+                priorities[places] = values.to(priorities).clamp(_LEAST_PRIORITY, _MOST_PRIORITY)
+        return figures
+
+    def fit_ratio(self, asked: Batch, noise: Noise) -> tuple[Figures, Tensor]:
+        """One step on the Jensen-Shannon bound. Also the log's mean tempered ratio."""
+        offline, online = (
+            self.ratios(batch) for batch in (self.logged.sample(len(asked), noise.generator), asked)
+        )
+        loss = ratio_loss(offline, online)
+        usual = self.tempered(offline.detach()).mean() + _TINY
+        return {"loss/ratio": self.descend(self.ratio_adam, loss)}, usual
+
+    def ratios(self, batch: Batch) -> Tensor:
+        return self.ratio(batch.states, batch.actions)[0, :, 0].relu()
+
+    def tempered(self, ratios: Tensor) -> Tensor:
+        return ratios ** (1 / self.algo.o2rl.temperature)
+
+
+def ratio_loss(offline: Tensor, online: Tensor) -> Tensor:
+    """Least where w is the queries' density over the log's."""
+    return ((1 + offline) / 2).log().mean() - (2 * online / (1 + online) + _TINY).log().mean()
+
+
+class O2RL(_BalancedReplay, CQL):
+    def __init__(self, setup: Setup) -> None:
+        CQL.__init__(self, setup, setup.algo.o2rl.agents)
+        self.add_replay()
+        self.online_log_temperature = nn.Parameter(torch.zeros(1, 1))
+        rates = {"lr": self.algo.actor_lr, "initial_lr": self.algo.actor_lr}
+        self.temperature_adam.add_param_group({"params": [self.online_log_temperature], **rates})
+
+    def fine_tune(self, batch: Batch, noise: Noise, step: int) -> Figures:
+        """SAC with no penalty, on the agents' merged policy."""
+        with torch.no_grad():
+            after = Gaussian.of(self.policy.network(batch.next_states)).merged()
+            following, log_density = after.squashed(self.draws(after, noise))
+            next_q = self.own_q(self.target_critic, batch.next_states, following).amin(1)
+            soft = next_q[..., 0] - self.online_log_temperature.exp() * log_density[..., 0]
+            targets = self.backup(batch, soft).repeat_interleave(self.algo.critics, 0)
+        q = self.logged_q(self.critic, batch.states, batch.actions)
+        figures = {"loss/q": self.descend(self.critic_adam, self.td_error(q, targets))}
+
+        here = Gaussian.of(self.policy.network(batch.states)).merged()
+        actions, log_density = here.squashed(self.draws(here, noise))
+        q = self.own_q(self.critic, batch.states, actions).amin(1).mean(0, keepdim=True)
+        figures |= self.improve(q[..., 0], log_density[..., 0], self.online_log_temperature)
+        self.track(self.target_critic, self.critic)
+        return figures
+
+
+class DiscreteO2RL(_BalancedReplay, DiscreteCQL):
+    """None is published. This one fine-tunes by double DQN with no penalty."""
+
+    def __init__(self, setup: Setup) -> None:
+        DiscreteCQL.__init__(self, setup, setup.algo.o2rl.agents)
+        self.add_replay()
+
+    def fine_tune(self, batch: Batch, noise: Noise, step: int) -> Figures:
+        return self.fit_q(batch, step, policies=1, weight=0.0)
