@@ -1,0 +1,86 @@
+"""Each baseline beside d3rlpy's, at equal settings, on d3rlpy's Pendulum and CartPole logs.
+
+PGO2_TEST_DATA is as for real_logs.py. D3RLPY_PYTHON must name a Python that has d3rlpy 2.8.1.
+"""
+
+import json
+import os
+import subprocess
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from cells import Cells, command_line, print_table
+from real_logs import LOGS, offline
+
+from pgo2_lightning import load_transitions
+
+STEPS, WIDTH, BATCH, LR, TAU, COPY_EVERY = 6000, 64, 128, 1e-3, 0.02, 100
+OURS = [
+    *(f"offline.steps={STEPS}", f"model.width={WIDTH}", f"offline.batch_size={BATCH}"),
+    *(f"offline.lr={LR}", f"algo.actor_lr={LR}", "offline.cosine_decay=false"),
+    *(f"algo.tau={TAU}", f"algo.copy_every={COPY_EVERY}", "algo.bcq.candidates=10"),
+]
+_BOX = {"tau": TAU}
+_DISCRETE = {"target_update_interval": COPY_EVERY, "n_critics": 2}
+_NO_ENTROPY = {"initial_temperature": 1e-30, "temp_learning_rate": 0}
+THEIRS: dict[str, dict[str, tuple[str, dict[str, Any]]]] = {
+    "Pendulum, random": {
+        "bc": ("BC", {}),
+        "td3bc": ("TD3PlusBC", _BOX),
+        "iql": ("IQL", _BOX),
+        "cql": ("CQL", _BOX | {"alpha_learning_rate": 0}),
+        "bcq": ("BCQ", _BOX | {"n_action_samples": 10}),
+        "bear": ("BEAR", _BOX | _NO_ENTROPY | {"warmup_steps": STEPS // 10}),
+    },
+    "CartPole": {
+        "bc": ("DiscreteBC", {"beta": 0}),
+        "cql": ("DiscreteCQL", _DISCRETE),
+        "bcq": ("DiscreteBCQ", _DISCRETE | {"beta": 0.01, "share_encoder": False}),
+    },
+}
+
+
+def log_path(log: str) -> Path:
+    return Path(os.environ["PGO2_TEST_DATA"]) / "d3rlpy" / LOGS[log][1]
+
+
+def ours(work: Path, log: str, algo: str, seed: int) -> dict[str, Any]:
+    env_id = LOGS[log][0]
+    folder = work / f"{env_id}-{algo}-{seed}"
+    results = offline(folder, env_id, log_path(log), seed, f"algo={algo}", *OURS)
+    return {"return": round(results["offline"]["return"], 1)}
+
+
+def theirs(work: Path, log: str, algo: str, seed: int) -> dict[str, Any]:
+    rows, saved = load_transitions(log_path(log)), work / f"{LOGS[log][0]}-{seed}.npz"
+    np.savez(saved, **{k: v for k, v in vars(rows).items() if isinstance(v, np.ndarray)})
+    name, settings = THEIRS[log][algo]
+    given = {"name": name, "settings": settings | {"batch_size": BATCH}, "seed": seed}
+    given |= {"env_id": LOGS[log][0], "steps": STEPS, "width": WIDTH, "lr": LR}
+    given["reward_scale"] = float(np.square(rows.rewards, dtype=float).mean() ** -0.5)
+    script = Path(__file__).with_name("d3rlpy_side.py")
+    command = [os.environ["D3RLPY_PYTHON"], str(script), str(saved), json.dumps(given)]
+    output = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+    return json.loads(output.splitlines()[-1])
+
+
+def main() -> None:
+    arguments = command_line(__doc__, seeds=[100, 101, 102])
+    cells, table = Cells("d3rlpy_scores", arguments), []
+    for log, algo in ((log, algo) for log, algos in THEIRS.items() for algo in algos):
+        returns = []
+        for side, measure in (("ours", ours), ("d3rlpy", theirs)):
+            row = f"{log}, {algo}, {side}"
+            for seed in arguments.seeds:
+                cells.fill(row, seed, partial(measure, cells.work, log, algo, seed))
+            returns.append([cells.read()[row][str(seed)]["return"] for seed in arguments.seeds])
+        overlap = max(map(min, returns)) <= min(map(max, returns))
+        listed = [", ".join(map(str, side)) for side in returns]
+        table.append([log, algo, *listed, "yes" if overlap else "no"])
+    print_table(["Log", "Method", "Ours", "d3rlpy", "Ranges overlap"], table)
+
+
+if __name__ == "__main__":
+    main()
