@@ -55,7 +55,8 @@ def ours(work: Path, log: str, algo: str, seed: int) -> dict[str, Any]:
 
 def theirs(work: Path, log: str, algo: str, seed: int) -> dict[str, Any]:
     rows, saved = load_transitions(log_path(log)), work / f"{LOGS[log][0]}-{seed}.npz"
-    np.savez(saved, **{k: v for k, v in vars(rows).items() if isinstance(v, np.ndarray)})
+    arrays = {name: part for name, part in vars(rows).items() if isinstance(part, np.ndarray)}
+    np.savez(saved, allow_pickle=False, **arrays)
     name, settings = THEIRS[log][algo]
     given = {"name": name, "settings": settings | {"batch_size": BATCH}, "seed": seed}
     given |= {"env_id": LOGS[log][0], "steps": STEPS, "width": WIDTH, "lr": LR}

@@ -17,7 +17,7 @@ from d3rlpy import algos, preprocessing
 def replay_buffer(log: Any, discrete: bool) -> Any:
     """d3rlpy takes a next state from the next row, so a cut-off episode gets one row more."""
     log, episodes, first = dict(log), [], 0
-    for last in np.flatnonzero(log["terminated"] | log["truncated"]):
+    for last in np.flatnonzero(log["terminated"] | log["truncated"]).tolist():
         rows, ended = np.arange(first, last + 1), bool(log["terminated"][last])
         observations = log["observations"][rows]
         if not ended:
@@ -45,7 +45,8 @@ def mean_return(algo: Any, env_id: str) -> float:
     running = {env: env.reset(seed=1000 + place)[0] for place, env in enumerate(envs)}
     total = 0.0
     while running:
-        for env, action in zip(list(running), algo.predict(np.stack([*running.values()]))):  # noqa: B905
+        actions = algo.predict(np.stack([*running.values()]))
+        for env, action in zip(list(running), actions, strict=True):
             running[env], reward, terminated, truncated, _ = env.step(action)
             total += float(reward)
             if terminated or truncated:

@@ -94,7 +94,7 @@ class Agent(nn.Module):
     @torch.no_grad()
     def arrays(self) -> dict[str, np.ndarray]:
         """The actor, with the standardisation folded into its first layer."""
-        first, second, third = self.actor[::2]
+        first, second, third = (part for part in self.actor if isinstance(part, nn.Linear))
         w0 = first.weight / self.spread()
         parts = {"w0": w0, "b0": first.bias - w0 @ self.mean, "w1": second.weight}
         parts |= {"b1": second.bias, "w2": third.weight, "b2": third.bias}

@@ -27,7 +27,8 @@ if TYPE_CHECKING:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add, many = parser.add_argument, {"action": "append", "default": []}
+    add = parser.add_argument
+    many: dict[str, Any] = {"action": "append", "default": []}
     add("settings", nargs="*", metavar="GRID key=value")
     add("--tasks", metavar="A,B", help="these of the grid's labels, or any task's name", **many)
     add("--methods", metavar="A,B", help="likewise; the first is compared with the rest", **many)

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from pgo2_lightning.runs.campaign_reports import Status
 
 _LATEST = 5
+_MOST_SHOWN = 1000  # an image has more
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -28,7 +29,9 @@ def _describe(status: "Status", every_query: bool) -> Iterator[str]:
     from pgo2_lightning.queries.entries import shown
 
     yield f"Queries used: {status.used} of {status.budget}. Left: {status.remaining}."
-    yield f"Observation: {', '.join(status.observation_names)}"
+    names = status.observation_names
+    seen = shown if len(names) <= _MOST_SHOWN else lambda _: "…"
+    yield f"Observation: {', '.join(names) if seen is shown else f'{len(names):,} numbers'}"
     yield f"Action: {', '.join(status.action_names)}"
     for query in status.queries if every_query else status.queries[-_LATEST:]:
         remarks = [name for name in ("terminated", "truncated") if query[name]]
@@ -37,9 +40,9 @@ def _describe(status: "Status", every_query: bool) -> Iterator[str]:
         if query["earlier"]:
             remarks.append("corrected")
         yield (
-            f"{query['query']:4}  obs {shown(query['observation'])}  "
+            f"{query['query']:4}  obs {seen(query['observation'])}  "
             f"action {shown(query['action'])}  reward {shown(query['reward'])}  "
-            f"next {shown(query['next_observation'])}"
+            f"next {seen(query['next_observation'])}"
             + (f"  ({', '.join(remarks)})" if remarks else "")
         )
     if (pending := status.pending) is not None:

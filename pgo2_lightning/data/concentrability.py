@@ -31,7 +31,7 @@ def concentrability(table: LogTable, starts: np.ndarray, gamma: float) -> Concen
     taken = (table.actions == best[table.sources]) & (table.successors >= 0)
     sources, successors = table.sources[taken], table.successors[taken]
     flows = gamma * table.counts[taken] / logged[sources]
-    arriving = np.bincount(table.row_states[starts], minlength=count) / len(starts)
+    arriving: np.ndarray = np.bincount(table.row_states[starts], minlength=count) / len(starts)
     occupancy = np.zeros(count)
     while arriving.sum() > 1e-12:
         occupancy += arriving

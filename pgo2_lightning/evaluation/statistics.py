@@ -28,7 +28,7 @@ class Summary(NamedTuple):
 
 def mean(strata: Strata) -> np.ndarray:
     """Each stratum counts once, whatever its size."""
-    return sum(stratum.mean(-1) for stratum in strata) / np.float64(len(strata))
+    return np.asarray(sum(stratum.mean(-1) for stratum in strata) / len(strata))
 
 
 def interquartile_mean(strata: Strata) -> np.ndarray:
@@ -48,7 +48,7 @@ def probability_of_improvement(strata: Strata) -> np.ndarray:
         np.sign(ours[..., :, None] - theirs[..., None, :]).mean((-2, -1))
         for ours, theirs in zip(strata[::2], strata[1::2], strict=True)
     ]
-    return (1 + sum(signs) / np.float64(len(signs))) / 2
+    return np.asarray((1 + sum(signs) / len(signs)) / 2)
 
 
 def percentile_interval(

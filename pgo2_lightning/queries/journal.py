@@ -84,4 +84,5 @@ class Journal:
 
 
 def _query(entry: dict[str, Any]) -> Query:
-    return Query(**{k: Picture(**v) if isinstance(v, dict) else v for k, v in dict(entry).items()})
+    pictures = {name: Picture(**v) for name, v in dict(entry).items() if isinstance(v, dict)}
+    return Query(**entry | pictures)

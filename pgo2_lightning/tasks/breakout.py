@@ -245,4 +245,4 @@ class BreakoutTask(Task):
 
 def _ball_in_region(frames: np.ndarray) -> np.ndarray:
     """Nothing else is ever drawn there. Read from pixels, so that it works on any log."""
-    return frames[_REGION].any(axis=(-2, -1))
+    return np.asarray(frames[_REGION].any(axis=(-2, -1)))

@@ -32,6 +32,6 @@ def cached(name: str, recipe: Mapping[str, Any], make: Callable[[], Arrays]) -> 
         with suppress(*absent_or_damaged), path.open("rb") as file, np.load(file) as archive:
             return dict(archive)
         arrays = make()
-        with replacing(path) as draft, draft.open("wb") as file:
-            np.savez_compressed(file, allow_pickle=False, **arrays)
+        with replacing(path) as draft, draft.open("wb") as output:
+            np.savez_compressed(output, allow_pickle=False, **arrays)
         return arrays

@@ -1,6 +1,7 @@
 """A maze from above, with the paths that the ball took."""
 
 import numpy as np
+from matplotlib.artist import Artist
 from matplotlib.figure import Figure
 from matplotlib.patches import Circle, Rectangle
 
@@ -15,7 +16,7 @@ def draw_paths(layout: MazeLayout, rollouts: dict[str, list[np.ndarray]], cut: b
     for axes, (name, episodes) in zip(panels, rollouts.items(), strict=True):
         for i, j in layout.cells("#"):
             axes.add_patch(Rectangle((j + edge, i + edge), 1, 1, color="0.35"))
-        key: dict[str, object] = {}
+        key: dict[str, Artist] = {}
         for i, j in layout.cells("u" if cut else ""):
             region = Rectangle((j + edge, i + edge), 1, 1, color="moccasin", zorder=0)
             key["cut from the log"] = axes.add_patch(region)

@@ -49,9 +49,13 @@ class PowerEnv(gym.Env):
     Nothing in it is random. A step moves the setpoints, and solves for the next hour's loads.
     """
 
+    setpoints: np.ndarray
+
     def __init__(self, start: State) -> None:
         sizes = BUSES, len(ZONES), len(PLANTS)
-        low, high = np.repeat(np.float32([[0, 0, LOWEST], [2, 2000, HIGHEST]]), sizes, axis=1)
+        low, high = np.repeat(
+            np.array([[0, 0, LOWEST], [2, 2000, HIGHEST]], np.float32), sizes, axis=1
+        )
         self.observation_space = gym.spaces.Box(low, high)
         self.action_space = gym.spaces.Box(-1, 1, (len(PLANTS),), np.float32)
         self.start = start

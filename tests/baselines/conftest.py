@@ -74,7 +74,16 @@ class MDP:
         truncated[-1] = not terminated[-1]
         rewards = self.rewards[self.states, actions] + self.rng.uniform(-noise, noise, rows)
         before, after = self.observations[self.states], self.observations[self.afters]
-        return Transitions(before, actions, np.float32(rewards), after, terminated, truncated)
+        return Transitions(
+            before,
+            actions,
+            np.float32(rewards),
+            after,
+            terminated,
+            truncated,
+            ("x", "y"),
+            ("move",),
+        )
 
     def become(self, log):
         """Take the latest log's frequencies for the truth."""

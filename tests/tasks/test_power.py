@@ -244,7 +244,7 @@ def test_the_references_are_the_controllers_returns_and_leave_room_above_the_tri
     assert abs(scores["do_nothing"]) < 20
     assert 75 < scores["all_to_1.04"] < 90
     assert 75 < scores["behaviour"] < 95
-    assert reference == pytest.approx((0, 0), rel=1e-3)
+    assert reference == pytest.approx((-27.410, -8.5975), rel=1e-3)
 
 
 def test_the_recipe_is_frozen(log):
@@ -254,9 +254,9 @@ def test_the_recipe_is_frozen(log):
     assert (power_operators.RANDOM_SHARE, power_operators.NOISE) == (0.3, 0.3)
     task = make_task()
     assert task.shift == "outage"
-    assert [start.options["day"] for start in task.starts()["unseen"][:3]] == [0]
+    assert [start.options["day"] for start in task.starts()["unseen"][:3]] == [254, 177, 206]
     summary = log.rewards.mean(), log.actions.std(), log.observations[:, LOADS].mean()
-    assert summary == pytest.approx((0, 0, 0), rel=1e-3)
+    assert summary == pytest.approx((-0.1508, 0.57347, 255.24), rel=1e-3)
 
 
 def test_a_wrong_shift_and_a_missing_extra_are_named(monkeypatch):

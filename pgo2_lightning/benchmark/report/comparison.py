@@ -57,7 +57,7 @@ def standings(results: Results, budgets: dict[str, int]) -> list[Standing]:
             first_iqm = summarise(interquartile_mean, [ours[task].values for task in scored])
         if compared:
             pair = [[side[task].values for task in tasks] for side in (ours, theirs)]
-            improvement = summarise_improvement(*pair)
+            improvement = summarise_improvement(pair[0], pair[1])
         complete = not any(side[task].lack for side in (ours, theirs) for task in tasks)
         marks = mark(results, tasks, method)
         found.append(Standing(method, len(tasks), iqm, first_iqm, improvement, marks, complete))

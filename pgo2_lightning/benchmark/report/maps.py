@@ -58,7 +58,7 @@ def _counts(visits: dict[str, Any]) -> np.ndarray:
 def _draw(axes: Axes, method: str, visits: dict[str, Any], colours: ScalarMappable) -> None:
     counts = _counts(visits)
     axes.imshow(np.ma.masked_equal(np.isnan(counts), False), cmap=ListedColormap(["0.25"]))
-    axes.imshow(np.ma.masked_where(~(counts > 0), counts), cmap=colours.cmap, norm=colours.norm)
+    axes.imshow(colours.to_rgba(np.ma.masked_where(~(counts > 0), counts)))
     corner = len(counts) - BLOCK - 0.5
     axes.add_patch(Rectangle((corner, corner), BLOCK, BLOCK, fill=False, clip_on=False, **_BLOCK))
     axes.plot(*visits["goal"][::-1], **_GOAL)

@@ -39,6 +39,7 @@ def read_pixels(
         raise UserError(f"{path}: a log of frames must be an .hdf5, .h5 or .npz file.")
     if not path.is_file():
         raise UserError(f"{path} does not exist.")
+    arrays: dict[str, Any]
     with refusing_damage(path, "a log of frames"), ExitStack() as opened:
         if zipped:
             archive = opened.enter_context(zipfile.ZipFile(path))
