@@ -49,18 +49,25 @@ class Stepper(Protocol):
     @property
     def param_groups(self) -> list[dict[str, Any]]: ...
 
-    def zero_grad(self) -> None: ...
-
     def step(self) -> Any: ...
 
 
 def descend(optimizer: Stepper, loss: Tensor) -> None:
     """One step on the mean of the ranks' losses, for this optimizer's parameters alone."""
     parameters = [p for group in optimizer.param_groups for p in group["params"] if p.requires_grad]
-    optimizer.zero_grad()
-    loss.backward(inputs=parameters)
+    with torch.autocast(loss.device.type, enabled=False):  # each gradient in its value's precision
+        gradients = torch.autograd.grad(loss, parameters, allow_unused=True)
+    for parameter, gradient in zip(parameters, gradients, strict=True):
+        # A fused step reads a gradient's memory in its parameter's order.
+        parameter.grad = None if gradient is None else _laid_out_as(parameter, gradient)
     average_gradients(parameters)
     optimizer.step()
+
+
+def _laid_out_as(parameter: Tensor, gradient: Tensor) -> Tensor:
+    if gradient.stride() == parameter.stride():
+        return gradient
+    return torch.empty_like(parameter).copy_(gradient)
 
 
 def largest(number: int, device: torch.device) -> int:

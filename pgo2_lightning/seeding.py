@@ -1,6 +1,7 @@
 """Random streams named by what they are for, so that no result depends on what ran before it."""
 
 from hashlib import blake2b
+from typing import Any
 
 import torch
 
@@ -20,13 +21,14 @@ class Noise:
 
     def __init__(self, generator: torch.Generator, device: torch.device) -> None:
         self.generator, self.device = generator, device
+        self._source: dict[str, Any] = {"generator": generator, "device": generator.device}
 
     def normal(self, *shape: int) -> torch.Tensor:
-        return torch.randn(shape, generator=self.generator).to(self.device)
+        return torch.randn(shape, **self._source).to(self.device)
 
     def uniform(self, *shape: int) -> torch.Tensor:
         """From 0 to 1."""
-        return torch.rand(shape, generator=self.generator).to(self.device)
+        return torch.rand(shape, **self._source).to(self.device)
 
     def integers(self, below: int, *shape: int) -> torch.Tensor:
-        return torch.randint(below, shape, generator=self.generator).to(self.device)
+        return torch.randint(below, shape, **self._source).to(self.device)

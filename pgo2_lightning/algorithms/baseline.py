@@ -1,8 +1,7 @@
 """The base of every method but PGO², and of your own: write `update`, and the rest follows."""
 
 import copy
-import math
-from collections.abc import Iterable
+from collections.abc import Hashable
 from dataclasses import replace
 from functools import cached_property
 from typing import TypeVar
@@ -10,16 +9,16 @@ from typing import TypeVar
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import one_hot
-from torch.optim import SGD, Adam, Optimizer
 
-from pgo2_lightning import ranks
-from pgo2_lightning.algorithms.base import Algorithm, Setup
+from pgo2_lightning.algorithms.base import Algorithm, Figures, Setup
 from pgo2_lightning.datamodules.offline import Minibatch
+from pgo2_lightning.networks.encoders import is_image
 from pgo2_lightning.networks.ensemble import Network
+from pgo2_lightning.networks.precision import has_bf16, mixed_precision
 from pgo2_lightning.policies.batch import Batch, Buffer, buffer_of
-from pgo2_lightning.seeding import Noise, stream
+from pgo2_lightning.seeding import Noise
 
-Figures = dict[str, Tensor]
+_WORTH_MIXING = 256**3
 _Module = TypeVar("_Module", bound=nn.Module)
 
 
@@ -30,14 +29,12 @@ class Baseline(Algorithm):
     must be a parameter or a buffer, and equal on every rank; then a resumed run is exact.
     """
 
+    actions_per_row = 1  # about how many an update evaluates
+
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
-        self.units, self.algo = setup.units, setup.algo
         root_mean_square = float(torch.tensor(setup.log.rewards).double().square().mean().sqrt())
         self.reward_scale = setup.algo.reward_scale or 1 / (root_mean_square or 1)
-        self.adams: list[Optimizer] = []
-        # Lightning counts steps of the optimizers that it wraps, so it wraps one that only counts.
-        self.clock = nn.Parameter(torch.zeros(()))
 
     def update(self, batch: Batch, noise: Noise, step: int) -> Figures:
         """One update, and its losses by TensorBoard tag. Rewards are times `reward_scale`."""
@@ -81,17 +78,6 @@ class Baseline(Algorithm):
         action_size = self.units.action_size if takes_action else 0
         return Network(self.units.state_shape, self.given.model, outputs, members, action_size)
 
-    def adam(self, parameters: Iterable[Tensor], lr: float | None = None) -> Optimizer:
-        """An optimizer that is checkpointed and scheduled. The rate defaults to `offline.lr`."""
-        lr = self.given.offline.lr if lr is None else lr
-        self.adams.append(Adam([{"params": [*parameters], "initial_lr": lr}], lr, fused=True))
-        return self.adams[-1]
-
-    def descend(self, optimizer: Optimizer, loss: Tensor) -> Tensor:
-        """One step on the ranks' mean gradient, for that optimizer's parameters alone."""
-        ranks.descend(optimizer, loss)
-        return loss.detach()
-
     def backup(self, batch: Batch, next_values: Tensor) -> Tensor:
         """r + γ·V(s′), where only a terminal state has no future."""
         return batch.rewards + self.algo.gamma * torch.where(batch.terminated, 0.0, next_values)
@@ -112,18 +98,19 @@ class Baseline(Algorithm):
         elif step % self.algo.copy_every == 0:
             self.track(target, source, 1.0)
 
-    def set_rates(self, share: float) -> None:
-        for group in (group for optimizer in self.adams for group in optimizer.param_groups):
-            group["lr"] = group["initial_lr"] * share
+    def precision(self) -> torch.autocast:
+        """Under `auto`, mixed where the products are large enough to repay the casts."""
+        given, device = self.given, self.units.mean.device
+        work = given.offline.batch_size * self.actions_per_row * given.model.width**2
+        gains = (work >= _WORTH_MIXING or is_image(self.units.state_shape)) and has_bf16(device)
+        choice = given.offline.precision
+        return mixed_precision(device, gains if choice == "auto" else choice == "bf16")
 
-    def configure_optimizers(self) -> list[Optimizer]:
-        return [SGD([self.clock], lr=0.0), *self.adams]
+    def variant(self, step: int) -> Hashable:
+        """All that `update` makes of its step. Equal variants may share a CUDA graph."""
+        return self.algo.copy_every and step % self.algo.copy_every == 0
 
-    def training_step(self, batch: Minibatch) -> Figures:
-        if self.given.offline.cosine_decay:
-            self.set_rates((1 + math.cos(math.pi * batch.step / self.steps)) / 2)
-        noise = Noise(stream(self.given.seed, "update", batch.step, ranks.index()), self.device)
-        figures = self.update(self.scaled(batch.stack[batch.rows]), noise, batch.step)
-        optimizers = self.optimizers()
-        (optimizers[0] if isinstance(optimizers, list) else optimizers).step()
-        return {name: figure.detach() for name, figure in figures.items()}
+    def advance(self, batch: Minibatch) -> Figures:
+        rows, step = self.scaled(batch.stack[batch.rows]), batch.step
+        with self.precision():
+            return self.stage(self.update, rows, self.noise, step, variant=self.variant(step))

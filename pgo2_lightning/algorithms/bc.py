@@ -3,8 +3,8 @@
 from torch import Tensor
 from torch.nn.functional import cross_entropy, mse_loss
 
-from pgo2_lightning.algorithms.base import Setup
-from pgo2_lightning.algorithms.baseline import Baseline, Figures
+from pgo2_lightning.algorithms.base import Figures, Setup
+from pgo2_lightning.algorithms.baseline import Baseline
 from pgo2_lightning.policies.actor import ActorPolicy
 from pgo2_lightning.policies.batch import Batch
 from pgo2_lightning.seeding import Noise

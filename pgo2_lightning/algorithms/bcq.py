@@ -3,8 +3,7 @@
 import torch
 from torch.nn.functional import cross_entropy
 
-from pgo2_lightning.algorithms.base import Setup
-from pgo2_lightning.algorithms.baseline import Figures
+from pgo2_lightning.algorithms.base import Figures, Setup
 from pgo2_lightning.algorithms.critics import WithCritic, at, soft_minimum
 from pgo2_lightning.policies.batch import Batch
 from pgo2_lightning.policies.best_of import PerturbedPolicy
@@ -20,6 +19,7 @@ class BCQ(WithCritic):
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
         own = self.algo.bcq
+        self.actions_per_row = own.samples
         self.policy = policy = PerturbedPolicy(
             setup.units, setup.model, self.algo.critics, own.candidates, own.perturbation
         )

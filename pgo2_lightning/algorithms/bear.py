@@ -1,11 +1,12 @@
 """BEAR (Kumar et al. 2019): maximise Q, while the MMD from the log's actions stays small."""
 
+from collections.abc import Hashable
+
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
-from pgo2_lightning.algorithms.base import Setup
-from pgo2_lightning.algorithms.baseline import Figures
+from pgo2_lightning.algorithms.base import Figures, Setup
 from pgo2_lightning.algorithms.critics import WithCritic, soft_minimum
 from pgo2_lightning.losses.sampling import categorical_mmd, mmd
 from pgo2_lightning.networks.vae import ActionVAE
@@ -23,6 +24,9 @@ class _Constrained(WithCritic):
         self.own = self.algo.bear
         self.log_multiplier = nn.Parameter(torch.zeros(()))
         self.multiplier_adam = self.adam([self.log_multiplier], self.own.dual_lr)
+
+    def variant(self, step: int) -> Hashable:
+        return super().variant(step), step >= self.own.warm_up * self.steps
 
     def lagrangian(self, q: Tensor, distances: Tensor, step: int) -> Figures:
         """The actor's loss. It also takes the multiplier's step, once the warm-up is over."""
@@ -42,6 +46,7 @@ class BEAR(_Constrained):
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
         units = setup.units
+        self.actions_per_row = self.own.samples
         self.policy = SampledPolicy(units, setup.model, self.algo.critics, self.own.candidates)
         self.behaviour = ActionVAE(units.state_shape, setup.model, units.action_size)
         self.critic = self.policy.critic

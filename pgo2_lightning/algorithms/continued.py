@@ -61,7 +61,8 @@ class ContinuedTraining(Learner):
     def learn(self) -> dict[str, Tensor]:
         self.learned += 1
         noise = self._noise("query", self.learned, ranks.index())
-        figures = self.algorithm.learn_online(self.asked[: self.learned], noise)
+        with self.algorithm.precision():
+            figures = self.algorithm.learn_online(self.asked[: self.learned], noise)
         return {f"online/{tag.replace('/', '_')}": value.detach() for tag, value in figures.items()}
 
     def finalise(self, run: Callable[[FinalFit], None] = FinalFit.run) -> tuple[Policy, Verdict]:

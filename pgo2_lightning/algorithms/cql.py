@@ -8,8 +8,7 @@ import math
 import torch
 from torch import Tensor, nn
 
-from pgo2_lightning.algorithms.base import Setup
-from pgo2_lightning.algorithms.baseline import Figures
+from pgo2_lightning.algorithms.base import Figures, Setup
 from pgo2_lightning.algorithms.critics import WithCritic, at
 from pgo2_lightning.losses.sampling import Gaussian
 from pgo2_lightning.policies.actor import ActorPolicy
@@ -26,7 +25,7 @@ class CQL(WithCritic):
 
     def __init__(self, setup: Setup, agents: int = 1) -> None:
         super().__init__(setup)
-        self.agents = agents
+        self.agents, self.actions_per_row = agents, 3 * self.algo.cql.samples
         self.weight = 5.0 if self.algo.cql.weight is None else self.algo.cql.weight
         self.policy = ActorPolicy(setup.units, setup.model, agents, spread=True)
         self.critic = self.new_critic(agents)

@@ -3,8 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from pgo2_lightning.algorithms.base import Setup
-from pgo2_lightning.algorithms.baseline import Figures
+from pgo2_lightning.algorithms.base import Figures, Setup
 from pgo2_lightning.algorithms.critics import WithCritic
 from pgo2_lightning.losses.sampling import normal_log_density
 from pgo2_lightning.losses.value import expectile_loss
@@ -53,4 +52,4 @@ class IQL(WithCritic):
 
     def set_rates(self, share: float) -> None:
         """The authors let only the actor's rate decay."""
-        self.actor_adam.param_groups[0]["lr"] = self.algo.actor_lr * share
+        self.actor_adam.set_rate(share)

@@ -99,12 +99,12 @@ class ValueIterationLCB(_LCB):
         self.visits = np.bincount(rows.pairs, minlength=self.policy.weights.numel())
         self.shares = counts / self.visits[self.pairs]
         self.rewards = np.bincount(edges, rows.rewards) / counts
-        self.noise = np.bincount(edges, np.square(rows.rewards - self.rewards[edges])) / counts
+        self.scatter = np.bincount(edges, np.square(rows.rewards - self.rewards[edges])) / counts
 
     def backed_up(self, q: np.ndarray, strength: float) -> np.ndarray:
         returns = self.rewards + self.algo.gamma * np.append(q.max(1), 0.0)[self.successors]
         mean = np.bincount(self.pairs, self.shares * returns, q.size)
-        squares = np.square(returns - mean[self.pairs]) + self.noise
+        squares = np.square(returns - mean[self.pairs]) + self.scatter
         variance = np.bincount(self.pairs, self.shares * squares, q.size)
         rate = 8 * self.log_term(2 * q.size) / np.maximum(self.visits - 1, 1)
         penalty = np.maximum(np.sqrt(rate * variance), rate * (self.ceiling - self.floor))

@@ -4,8 +4,8 @@ import torch
 from torch import Tensor, nn
 
 from pgo2_lightning import ranks
-from pgo2_lightning.algorithms.base import Setup
-from pgo2_lightning.algorithms.baseline import Baseline, Figures
+from pgo2_lightning.algorithms.base import Figures, Setup
+from pgo2_lightning.algorithms.baseline import Baseline
 from pgo2_lightning.algorithms.cql import CQL, DiscreteCQL
 from pgo2_lightning.losses.sampling import Gaussian
 from pgo2_lightning.policies.batch import Batch
@@ -74,8 +74,7 @@ class O2RL(_BalancedReplay, CQL):
         CQL.__init__(self, setup, setup.algo.o2rl.agents)
         self.add_replay()
         self.online_log_temperature = nn.Parameter(torch.zeros(1, 1))
-        rates = {"lr": self.algo.actor_lr, "initial_lr": self.algo.actor_lr}
-        self.temperature_adam.add_param_group({"params": [self.online_log_temperature], **rates})
+        self.temperature_adam.add([self.online_log_temperature], self.algo.actor_lr)
 
     def fine_tune(self, batch: Batch, noise: Noise, step: int) -> Figures:
         """SAC with no penalty, on the agents' merged policy."""

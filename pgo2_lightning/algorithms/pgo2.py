@@ -1,23 +1,20 @@
 """Algorithm 1: offline training of Q, Φ and Ψ."""
 
 import copy
-import math
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn.functional import mse_loss
-from torch.optim import Adam, Optimizer
 
 from pgo2_lightning import ranks
-from pgo2_lightning.algorithms.base import Algorithm, Setup
+from pgo2_lightning.algorithms.base import Algorithm, Figures, Setup
 from pgo2_lightning.algorithms.recipe import Recipe, tabular_targets
 from pgo2_lightning.datamodules.offline import Minibatch
 from pgo2_lightning.losses import value as losses
 from pgo2_lightning.policies.batch import Batch
 from pgo2_lightning.policies.concave import ConcavePolicy
 from pgo2_lightning.policies.metric_training import METRIC_GROUPS, metric_losses
-from pgo2_lightning.seeding import stream
 from pgo2_lightning.solvers.greedy import greedy
 
 # Under the tabular backup the best action must lead by a multiple of its true lead, up to a cap.
@@ -26,18 +23,18 @@ _WIDEN, _MARGIN, _RANKING = 3.0, 0.03, 0.3
 _DISCRETE_SLOPE = 4.0
 
 
-class PriorTargets(NamedTuple):
-    weights: Tensor  # of the prior's regression
-    logged_q: Tensor  # Q′(s, a), of which the in-sample value is an expectile
-    slope: Tensor  # how much Q′ typically changes with the action: the pull's unit
-
-
 class Targets(NamedTuple):
-    """What the target network says of one period's rows."""
+    """What the target network says of each of one period's rows. The last three go with a prior."""
 
     returns: Tensor  # y; under the tabular backup, one for every action
-    gap: Tensor | None  # the solver's, for each row
-    prior: PriorTargets | None = None
+    gap: Tensor | None  # the solver's
+    weights: Tensor | None = None  # of the prior's regression
+    logged_q: Tensor | None = None  # Q′(s, a), of which the in-sample value is an expectile
+    slope: Tensor | None = None  # how much Q′ typically changes with the action: the pull's unit
+
+    def of(self, rows: slice) -> "Targets":
+        parts: Any = (part if part is None or not part.ndim else part[rows] for part in self)
+        return Targets(*parts)
 
 
 class PGO2(Algorithm):
@@ -49,9 +46,7 @@ class PGO2(Algorithm):
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
-        self.algo = algo = setup.algo
-        self.offline, self.metric, self.seed = setup.offline, setup.metric, setup.seed
-        self.solver = setup.solver
+        algo, self.metric, self.solver = setup.algo, setup.metric, setup.solver
         self.recipe = recipe = Recipe.choose(setup.log, setup.units.space, algo)
         model = recipe.model(setup.model)
         self.policy = policy = ConcavePolicy(setup.units, model, setup.solver.iterations)
@@ -63,6 +58,10 @@ class PGO2(Algorithm):
             exact = torch.tensor(tabular_targets(recipe.table, algo.gamma))
             self.register_buffer("exact", policy.units.value.value(exact).float(), False)
             self.register_buffer("row_states", torch.tensor(recipe.table.row_states), False)
+        group = policy.network.group
+        self.q_adam = self.adam(group("q", "prior"))
+        self.q_adam.add(group("shared"), setup.offline.lr * algo.shared_lr_share)
+        self.metric_adam = self.adam(group(*METRIC_GROUPS), self.metric.lr)
         self.gaps: Tensor | None = None  # the solver's, for this period's rows
         self._solved: tuple[Batch, Targets] | None = None
 
@@ -74,30 +73,22 @@ class PGO2(Algorithm):
         q = network.objective(network.encode(states)).q(actions[:, None])
         return self.policy.units.value.user_value(q[:, 0, 0])
 
-    def configure_optimizers(self) -> list[Optimizer]:
-        group = self.policy.network.group
-        critic = [{"params": group("q", "prior")}, {"params": group("shared")}]
-        return [Adam(critic, fused=True), Adam(group(*METRIC_GROUPS), fused=True)]
-
-    def training_step(self, batch: Minibatch) -> dict[str, Tensor]:
+    def advance(self, batch: Minibatch) -> Figures:
         if self._solved is None or self._solved[0] is not batch.stack:
-            self._solved = batch.stack, self.solve_targets(batch.stack, batch.log_rows)
+            self._solved = batch.stack, self.stage(self.solve_targets, batch.stack)
+            self.gaps = self._solved[1].gap
         targets = self._solved[1]
-        self.set_learning_rates(batch.step)
-        figures = self.update_q(batch.stack[batch.rows], targets, batch.rows)
-        self.gaps = targets.gap
+        figures = self.stage(self.update_q, batch.stack[batch.rows], targets.of(batch.rows))
         if (batch.step + 1) % self.algo.target_period == 0:
-            if targets.prior is not None:
-                self.policy.network.pull.copy_(self.recipe.pull * ranks.mean(targets.prior.slope))
-            self.target.load_state_dict(self.policy.network.state_dict())
-            figures |= self.update_metric(batch.stack, batch.step)
+            self.stage(self.copy_target, targets.slope)
+            figures |= self.stage(self.update_metric, batch.stack)
         return figures
 
     @torch.no_grad()
-    def solve_targets(self, stack: Batch, log_rows: Tensor) -> Targets:
+    def solve_targets(self, stack: Batch) -> Targets:
         """The target is frozen for a period, so all of the period's rows are solved together."""
         if self.recipe.backup == "tabular":
-            returns, gap = self.exact[self.row_states[log_rows.to(self.device)]], None
+            returns, gap = self.exact[self.row_states[stack.rows]], None
         else:
             next_values, gap = self.next_values(stack)
             returns = self.policy.units.value.backup(stack.rewards, next_values, stack.terminated)
@@ -115,7 +106,7 @@ class PGO2(Algorithm):
             at_prior, gradient = here.value_and_gradient(here.prior)
             prior_q, slope = at_prior[:, 0], gradient.square().mean().sqrt() / 2
         weights = losses.advantage_weights(logged_q - prior_q, self.recipe.sharpness)
-        return Targets(returns, gap, PriorTargets(weights, logged_q, slope))
+        return Targets(returns, gap, weights, logged_q, slope)
 
     def next_values(self, stack: Batch) -> tuple[Tensor, Tensor | None]:
         """max over a of Q′(s′, a), and the solver's gaps; or a soft or an in-sample value."""
@@ -132,46 +123,39 @@ class PGO2(Algorithm):
         best = greedy(objective, self.solver.train_iterations, self.solver.method)
         return best.value - objective.bonus(best.action[:, None])[:, 0], best.gap
 
-    def update_q(self, batch: Batch, targets: Targets, rows: slice) -> dict[str, Tensor]:
+    def update_q(self, batch: Batch, targets: Targets) -> Figures:
         network = self.policy.network
         features = network.encode(batch.states)
         prior, value = network.prior(features) if self.uses_prior else (0 * batch.actions, None)
         q = network.objective(features, prior).q
         tabular = self.recipe.backup == "tabular"
         predicted = q(network.every_action() if tabular else batch.actions[:, None])[..., 0]
-        terms = {"loss/q": mse_loss(predicted, targets.returns[rows].view_as(predicted))}
+        terms = {"loss/q": mse_loss(predicted, targets.returns.view_as(predicted))}
         if tabular:
-            top, best = targets.returns[rows].max(-1, keepdim=True)
-            margins = (_WIDEN * (top - targets.returns[rows])).clamp(max=_MARGIN)
+            top, best = targets.returns.max(-1, keepdim=True)
+            margins = (_WIDEN * (top - targets.returns)).clamp(max=_MARGIN)
             one_hot = network.every_action()[0, best[:, 0]]
             terms["loss/ranking"] = _RANKING * losses.ranking_loss(predicted, one_hot, margins)
-        if targets.prior is not None:
-            weights = targets.prior.weights[rows]
+        if (weights := targets.weights) is not None:
             terms["loss/prior"] = losses.prior_loss(prior, batch.actions, weights, network.discrete)
-            if self.in_sample and value is not None:
-                logged_q = targets.prior.logged_q[rows]
+            if self.in_sample and value is not None and (logged_q := targets.logged_q) is not None:
                 terms["loss/value"] = losses.expectile_loss(value, logged_q, self.algo.expectile)
-        # Only this optimizer goes through Lightning's wrapper, so `global_step` counts Q updates.
-        optimizers = self.optimizers()
-        assert isinstance(optimizers, list)
-        ranks.descend(optimizers[0], torch.stack(list(terms.values())).sum())
-        return {name: term.detach() for name, term in terms.items()}
+        self.descend(self.q_adam, torch.stack(list(terms.values())).sum())
+        return terms
 
-    def update_metric(self, stack: Batch, step: int) -> dict[str, Tensor]:
-        generator = stream(self.seed, "metric", step, self.global_rank)
-        figures = {}
+    @torch.no_grad()
+    def copy_target(self, slope: Tensor | None) -> None:
+        network = self.policy.network
+        if slope is not None:
+            network.pull.copy_(self.recipe.pull * ranks.mean(slope))
+        old, new = ([*module.parameters(), module.pull] for module in (self.target, network))
+        torch._foreach_copy_(old, new)
+
+    def update_metric(self, stack: Batch) -> Figures:
+        figures, generator = {}, self.noise.generator
         for _ in range(self.metric.updates):
             batch = stack.sample(self.metric.batch_size, generator)
             phi_loss, psi_loss = metric_losses(self.policy, batch, self.metric, generator)
-            ranks.descend(self.trainer.optimizers[1], phi_loss + psi_loss)
-            figures = {"loss/phi": phi_loss.detach(), "loss/psi": psi_loss.detach()}
+            self.descend(self.metric_adam, phi_loss + psi_loss)
+            figures = {"loss/phi": phi_loss, "loss/psi": psi_loss}
         return figures
-
-    def set_learning_rates(self, step: int) -> None:
-        decay = (1 + math.cos(math.pi * step / self.offline.steps)) / 2
-        rates = self.offline.lr, self.offline.lr * self.algo.shared_lr_share, self.metric.lr
-        groups = [
-            group for optimizer in self.trainer.optimizers for group in optimizer.param_groups
-        ]
-        for group, rate in zip(groups, rates, strict=True):
-            group["lr"] = rate * decay if self.offline.cosine_decay else rate

@@ -5,17 +5,18 @@ backup. Here the sum is divided by 1 + its weight, so the backup contracts, and 
 the log. Q′ is measured from the worst possible return, so that the bonus is never negative.
 """
 
+from collections.abc import Hashable
 from functools import cached_property
 
 import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from pgo2_lightning.algorithms.base import Setup
-from pgo2_lightning.algorithms.baseline import Figures
+from pgo2_lightning.algorithms.base import Figures, Setup
 from pgo2_lightning.algorithms.critics import WithCritic
 from pgo2_lightning.algorithms.ploff_metric import Neighbours, Pseudometric
 from pgo2_lightning.algorithms.td3 import TD3
+from pgo2_lightning.networks.precision import mixed_precision
 from pgo2_lightning.policies.actor import ActorPolicy
 from pgo2_lightning.policies.batch import Batch
 from pgo2_lightning.seeding import Noise
@@ -24,12 +25,16 @@ from pgo2_lightning.seeding import Noise
 class _NearTheLog(WithCritic):
     def add_metric(self) -> None:
         given, self.own = self.given, self.algo.ploff
-        self.metric = Pseudometric(given)
+        self.metric = Pseudometric(given, self.reward_scale)
         self.metric_adam = self.adam(self.metric.parameters(), given.metric.lr)
         self.metric_steps = round(self.own.metric_share * given.offline.steps)
         self.steps += self.metric_steps
         worst = min(float(given.log.rewards.min()), 0.0)
         self.floor = worst * self.reward_scale / (1 - self.algo.gamma)
+
+    def precision(self) -> torch.autocast:
+        """Neighbours lie nearer to each other than bfloat16 resolves."""
+        return mixed_precision(self.units.mean.device, False)
 
     @cached_property
     def neighbours(self) -> Neighbours:
@@ -38,11 +43,13 @@ class _NearTheLog(WithCritic):
     def control(self, batch: Batch, noise: Noise, step: int) -> Figures:
         raise NotImplementedError
 
+    def variant(self, step: int) -> Hashable:
+        return super().variant(step), step >= self.metric_steps
+
     def update(self, batch: Batch, noise: Noise, step: int) -> Figures:
         if step >= self.metric_steps:
             return self.control(batch, noise, step)
-        batch = self.logged.sample(self.given.metric.batch_size, noise.generator)
-        phi_loss, psi_loss = self.metric.losses(batch, noise)
+        phi_loss, psi_loss = self.metric.losses(batch[: self.given.metric.batch_size], noise)
         self.descend(self.metric_adam, phi_loss + psi_loss)
         return {"loss/phi": phi_loss, "loss/psi": psi_loss}
 
@@ -92,7 +99,7 @@ class DiscretePLOFF(_NearTheLog):
     def control(self, batch: Batch, noise: Noise, step: int) -> Figures:
         q = self.critic(batch.states)
         with torch.no_grad():
-            every = torch.eye(self.units.action_size).to(q).expand(len(batch), -1, -1)
+            every = torch.eye(q.shape[-1], device=q.device).expand(len(batch), -1, -1)
             next_q = self.with_bonus(batch, every, self.target_critic(batch.next_states).amin(0))
             targets = self.backup(batch, (next_q * self.policy.choose(batch.next_states)).sum(-1))
             bonus = self.bonus(batch, every, self.target_critic(batch.states)[0])

@@ -19,13 +19,13 @@ _ROWS_AT_ONCE, _CELLS_AT_ONCE = 8192, 2**22
 class Pseudometric(nn.Module):
     """Equation 2 with ordinary networks. Rewards are scaled to span 1."""
 
-    def __init__(self, setup: Setup) -> None:
+    def __init__(self, setup: Setup, reward_scale: float) -> None:
         super().__init__()
         self.given, units, size = setup, setup.units, setup.model.embedding_size
         self.phi = Network(units.state_shape, setup.model, size, action_size=units.action_size)
         self.psi = self.phi.another_head(size)
         rewards = np.append(setup.log.rewards, [0.0] if setup.log.terminated.any() else [])
-        self.reward_range = float(np.ptp(rewards)) or 1.0
+        self.reward_range = reward_scale * float(np.ptp(rewards)) or 1.0
 
     def losses(self, batch: Batch, noise: Noise) -> tuple[Tensor, Tensor]:
         """The absorbing state lies at the origin, and counts as much as the terminal rows do."""
@@ -33,7 +33,7 @@ class Pseudometric(nn.Module):
         gamma = self.given.algo.gamma if config.gamma is None else config.gamma
         features = self.phi.encoder(batch.states)
         with torch.no_grad():
-            actions = torch.eye(units.action_size).to(features)
+            actions = torch.eye(units.action_size, device=features.device)
             if not units.discrete:
                 actions = 2 * noise.uniform(config.sampled_actions, units.action_size) - 1
             sampled = self.phi.head(features, actions.expand(len(batch), -1, -1))[0]

@@ -1,12 +1,14 @@
 """What the linear and the tabular methods share: every update reads every row."""
 
+import torch
 from torch import Tensor
 
-from pgo2_lightning.algorithms.base import Setup
-from pgo2_lightning.algorithms.baseline import Baseline, Figures
+from pgo2_lightning.algorithms.base import Figures, Setup
+from pgo2_lightning.algorithms.baseline import Baseline
 from pgo2_lightning.data.table import tabulate
 from pgo2_lightning.errors import Unsuited
 from pgo2_lightning.networks.encoders import is_image
+from pgo2_lightning.networks.precision import mixed_precision
 from pgo2_lightning.policies.batch import Batch
 from pgo2_lightning.policies.linear import LinearPolicy
 from pgo2_lightning.seeding import Noise
@@ -46,6 +48,12 @@ class Shallow(Baseline):
     def sweep(self) -> Tensor:
         """One pass. Returns the largest change of a value."""
         raise NotImplementedError
+
+    def use_cuda_graphs(self) -> None:
+        """A pass branches on its data, and is not worth a graph."""
+
+    def precision(self) -> torch.autocast:
+        return mixed_precision(self.units.mean.device, False)
 
     def update(self, batch: Batch, noise: Noise, step: int) -> Figures:
         return {"loss/change": self.sweep()}

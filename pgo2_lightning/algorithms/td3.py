@@ -1,11 +1,12 @@
 """TD3 (Fujimoto et al. 2018), and TD3+BC (Fujimoto and Gu 2021)."""
 
+from collections.abc import Hashable
+
 import torch
 from torch import Tensor
 from torch.nn.functional import mse_loss
 
-from pgo2_lightning.algorithms.base import Setup
-from pgo2_lightning.algorithms.baseline import Figures
+from pgo2_lightning.algorithms.base import Figures, Setup
 from pgo2_lightning.algorithms.critics import WithCritic
 from pgo2_lightning.policies.actor import ActorPolicy
 from pgo2_lightning.policies.batch import Batch
@@ -32,6 +33,9 @@ class TD3(WithCritic):
 
     def actor_loss(self, batch: Batch, actions: Tensor, q: Tensor) -> Tensor:
         raise NotImplementedError
+
+    def variant(self, step: int) -> Hashable:
+        return step % self.algo.td3.actor_every == 0
 
     def update(self, batch: Batch, noise: Noise, step: int) -> Figures:
         with torch.no_grad():

@@ -17,10 +17,9 @@ class Minibatch:
     A plain class, so that Lightning does not walk through it to move tensors already in place.
     """
 
-    def __init__(self, step: int, stack: Batch, log_rows: Tensor, rows: slice) -> None:
+    def __init__(self, step: int, stack: Batch, rows: slice) -> None:
         self.step = step
         self.stack = stack
-        self.log_rows = log_rows  # where in the log the stack's rows come from
         self.rows = rows
 
 
@@ -49,7 +48,7 @@ class OfflineDataModule(LightningDataModule):
         trainer = self.trainer
         assert trainer is not None
         buffer = buffer_of(self.transitions, self._units)
-        stacks: dict[int, tuple[Batch, Tensor]] = {}
+        stacks: dict[int, Batch] = {}
 
         def minibatch(step: int) -> Minibatch:
             period, position = divmod(step, self._period)
@@ -57,8 +56,8 @@ class OfflineDataModule(LightningDataModule):
                 generator = stream(self._seed, "rows", period, trainer.global_rank)
                 rows = self.sample_rows(self._period * self._batch_size, generator)
                 stacks.clear()
-                stacks[period] = buffer[rows], rows
+                stacks[period] = buffer[rows]
             start = position * self._batch_size
-            return Minibatch(step, *stacks[period], slice(start, start + self._batch_size))
+            return Minibatch(step, stacks[period], slice(start, start + self._batch_size))
 
         return StepStream(minibatch, lambda: trainer.global_step, self._steps)

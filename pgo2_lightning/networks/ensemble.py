@@ -1,12 +1,16 @@
 """The baselines' one network: several perceptrons side by side, as batched products."""
 
 from itertools import pairwise
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from pgo2_lightning.networks.config import ModelConfig
 from pgo2_lightning.networks.encoders import make_encoder
+from pgo2_lightning.networks.precision import mixed_precision
+
+_FEW_FEATURES = 32  # for so few, one product with the actions is faster than two and a sum
 
 
 class Ensemble(nn.Module):
@@ -36,22 +40,50 @@ class Ensemble(nn.Module):
         """(members, B, outputs) from features (B, F), and actions (B, A) if it takes any.
 
         For n actions a state, give (B, n, A), or (members, B, n, A) if each member has its own.
-        The result is (members, B, n, outputs), and the features' product is computed once.
+        The result is (members, B, n, outputs), and many features' product is computed once.
         """
-        (first, *weights), (bias, *biases) = (
-            [part[:1] for part in parts] if only_first else parts
-            for parts in (self.weights, self.biases)
-        )
-        hidden = features @ first[:, : self.features] + bias
-        if actions is not None and actions.ndim == 2:
-            hidden = hidden + actions @ first[:, self.features :]
-        elif actions is not None:
-            own = actions.flatten(-3, -2) @ first[:, self.features :]
-            hidden = hidden[:, :, None] + own.unflatten(1, actions.shape[-3:-1])
-        rows = hidden.shape[1:-1]
-        for weight, bias in zip(weights, biases, strict=True):
-            hidden = torch.baddbmm(bias, hidden.relu_().flatten(1, -2), weight)
-        return hidden.unflatten(1, rows)
+        layers = [*zip(self.weights, self.biases, strict=True)]
+        if only_first:
+            layers = [(weight[:1], bias[:1]) for weight, bias in layers]
+        hidden = self._first_layer(features, actions, *layers[0]).relu_().flatten(1, -2)
+        for weight, bias in layers[1:-1]:
+            hidden = torch.baddbmm(bias, hidden, weight).relu_()
+        outputs = _Readout.apply(hidden, *layers[-1])
+        many = actions is not None and actions.ndim > 2
+        return outputs.unflatten(1, (features.shape[0], -1)) if many else outputs
+
+    def _first_layer(
+        self, features: Tensor, actions: Tensor | None, weight: Tensor, bias: Tensor
+    ) -> Tensor:
+        if actions is not None and actions.ndim > 2:
+            if self.features > _FEW_FEATURES:
+                shared = features @ weight[:, : self.features] + bias
+                own = actions.flatten(-3, -2) @ weight[:, self.features :]
+                return shared[:, :, None] + own.unflatten(1, actions.shape[-3:-1])
+            features = features[:, None].expand(*actions.shape[:-1], -1).flatten(-3, -2)
+            actions = actions.flatten(-3, -2)
+        inputs = features if actions is None else torch.cat([features, actions], -1)
+        return torch.baddbmm(bias, inputs.expand(len(weight), -1, -1), weight)
+
+
+class _Readout(torch.autograd.Function):
+    """The last layer, in full precision even under autocast: a value near 100 would lose its units.
+
+    Its products are laid out with the few outputs as rows, which a BLAS does several times faster.
+    """
+
+    @staticmethod
+    def forward(context: Any, hidden: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+        context.save_for_backward(hidden, weight)
+        with mixed_precision(hidden.device, False):
+            return (weight.mT @ hidden.to(weight.dtype).mT).mT + bias
+
+    @staticmethod
+    def backward(context: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
+        hidden, weight = context.saved_tensors
+        rounded = upstream.to(hidden.dtype)
+        to_hidden = rounded @ weight.to(hidden.dtype).mT
+        return to_hidden, (rounded.mT @ hidden).mT, upstream.sum(1, keepdim=True)
 
 
 class Network(nn.Module):

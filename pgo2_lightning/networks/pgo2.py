@@ -110,4 +110,5 @@ class PGO2Network(nn.Module):
         """Candidates that stand for u ~ U(A): every action, or `count` draws from the box."""
         if self.discrete:
             return self.every_action()
-        return (2 * torch.rand(1, count, self.action_size, generator=generator) - 1).to(self.pull)
+        draws = torch.rand(1, count, self.action_size, generator=generator, device=generator.device)
+        return (2 * draws - 1).to(self.pull)

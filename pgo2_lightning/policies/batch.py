@@ -1,6 +1,6 @@
 """Transitions as the networks take them."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -46,7 +46,7 @@ class Batch:
         )
 
     def _columns(self) -> list[Tensor]:
-        return [getattr(self, field.name) for field in fields(self)]
+        return [*vars(self).values()]
 
     def __len__(self) -> int:
         return len(self.rewards)
@@ -60,7 +60,9 @@ class Batch:
         return Batch(*map(torch.cat, zip(self._columns(), other._columns(), strict=True)))
 
     def sample(self, count: int, generator: torch.Generator) -> "Batch":
-        return self[torch.randint(len(self), (count,), generator=generator)]
+        return self[
+            torch.randint(len(self), (count,), generator=generator, device=generator.device)
+        ]
 
 
 class ImageBuffer:

@@ -84,5 +84,6 @@ class Journal:
 
 
 def _query(entry: dict[str, Any]) -> Query:
-    pictures = {name: Picture(**v) for name, v in dict(entry).items() if isinstance(v, dict)}
-    return Query(**entry | pictures)
+    parts: dict[str, Any] = dict(entry)
+    parts |= {name: Picture(**part) for name, part in parts.items() if isinstance(part, dict)}
+    return Query(**parts)

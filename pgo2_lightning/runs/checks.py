@@ -16,6 +16,7 @@ _CHOICES = {
     "algo.name": tuple(ALGORITHMS),
     "algo.preset": ("default", "published"),
     "algo.backup": ("auto", "max", "in_sample", "tabular"),
+    "offline.precision": ("auto", "fp32", "bf16"),
     "solver.method": ("gradient", "newton"),
     "online.final_fit": ("lessons", "td", "td_queries", "none"),
     "trainer.accelerator": ("cpu", "gpu", "cuda", "auto"),

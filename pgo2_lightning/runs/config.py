@@ -29,6 +29,7 @@ class TrainerConfig:
     accelerator: str = "cpu"  # cpu, gpu or auto
     devices: int = 1  # ranks on each node
     num_nodes: int = 1  # above 1, start each node with torchrun
+    cuda_graphs: bool = False  # replay offline updates as CUDA graphs; never yet run on a GPU
     threads: int = 1  # of torch, on each rank; small networks gain little from more
 
 

@@ -54,6 +54,8 @@ def check_devices(config: TrainerConfig) -> None:
     wanted = config.accelerator in ("gpu", "cuda") or (config.accelerator == "auto" and gpus)
     if wanted and gpus < config.devices:
         raise UserError(f"trainer.devices={config.devices} on GPUs, but torch finds {gpus}.")
+    if config.cuda_graphs and (not wanted or rank_count(config) > 1):
+        raise UserError("trainer.cuda_graphs needs trainer.accelerator=gpu, and one rank.")
     if not started_by_launcher(config):
         if config.num_nodes > 1:
             raise UserError("With trainer.num_nodes above 1, start every node with torchrun.")

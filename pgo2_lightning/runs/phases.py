@@ -93,6 +93,8 @@ class Phases:
         config, inputs, checkpoint = self.config, self.inputs, self.folder.offline_checkpoint
         offline, period = config.offline, config.algo.target_period
         steps = inputs.algorithm.steps
+        if config.trainer.cuda_graphs:
+            inputs.algorithm.use_cuda_graphs()
         inputs.datamodule.plan(policy.units, steps, offline.batch_size, period, config.seed)
         trainer = self.fit(
             inputs.algorithm,

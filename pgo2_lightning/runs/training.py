@@ -1,5 +1,7 @@
 """Opening a run: its folder is claimed, its inputs are kept, and its ranks are joined."""
 
+import ctypes
+import platform
 import shutil
 from contextlib import ExitStack
 from dataclasses import asdict, replace
@@ -20,6 +22,8 @@ from pgo2_lightning.runs.inputs import Inputs, read_inputs
 from pgo2_lightning.runs.launch import check_devices, joined, own_rank
 from pgo2_lightning.runs.phases import Phases
 
+_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
+
 
 def train(config: Config) -> dict[str, Any]:
     """Run whatever is left to do in `config.run.dir`, and return the results."""
@@ -27,11 +31,20 @@ def train(config: Config) -> dict[str, Any]:
     folder, request = RunFolder(config.run.dir), StopRequest()
     torch.set_num_threads(config.trainer.threads)
     check_devices(config.trainer)
+    _keep_freed_memory()
     with ExitStack() as stack:
         inputs = _claim(config, folder, stack) if own_rank(config.trainer) == 0 else None
         stack.enter_context(request.listening())
         stack.enter_context(joined(config.trainer, folder.path))
         return Phases(config, folder, inputs or read_inputs(config, folder), request).finish()
+
+
+def _keep_freed_memory() -> None:
+    """glibc hands large blocks back to the kernel, and each update would fault them in again."""
+    if platform.libc_ver()[0] == "glibc":
+        set_option = ctypes.CDLL(None).mallopt
+        set_option(_MMAP_THRESHOLD, 2**25)  # the most that every version takes
+        set_option(_TRIM_THRESHOLD, 2**28)
 
 
 def refuse_if_used(config: Config) -> None:

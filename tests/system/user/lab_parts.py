@@ -66,7 +66,7 @@ class Watch(Callback):
             "device": module.device.type,
         }
         if module.phase == "offline":
-            line["rows"] = batch.log_rows[batch.rows].tolist()
+            line["rows"] = batch.stack.rows[batch.rows].tolist()
         self.before = now
         with Path(f"watch-{trainer.global_rank}.jsonl").open("a") as file:
             file.write(json.dumps(line) + "\n")
