@@ -107,7 +107,8 @@ class Algorithm(LightningModule):
             self.set_rates((1 + math.cos(math.pi * batch.step / self.steps)) / 2)
         for optimizer in self.adams if self.replays else ():
             optimizer.upload_rate()
-        seed = derive_seed(self.given.seed, "update", batch.step, ranks.index())
+        # The stream is named for PGO²'s use of it. Another name would change every seeded result.
+        seed = derive_seed(self.given.seed, "metric", batch.step, ranks.index())
         self.noise.generator.manual_seed(seed)
         figures = self.advance(batch)
         self._tick()

@@ -6,13 +6,17 @@ from pathlib import Path
 from torch import Tensor, nn
 
 from pgo2_lightning.networks.config import ModelConfig
+from pgo2_lightning.networks.folded import FoldedObjective
 from pgo2_lightning.networks.pgo2 import PGO2Network
 from pgo2_lightning.policies.policy import Policy
 from pgo2_lightning.policies.units import Units
+from pgo2_lightning.solvers.box import settled_ascent
 from pgo2_lightning.solvers.greedy import greedy
 
 
 class ConcavePolicy(Policy):
+    stops_early = False
+
     def __init__(self, units: Units, model: ModelConfig, iterations: int) -> None:
         super().__init__(units, model, iterations=iterations)
         self.iterations = iterations
@@ -22,7 +26,15 @@ class ConcavePolicy(Policy):
 
     def choose(self, states: Tensor) -> Tensor:
         objective = self.network.objective(self.network.encode(states))
+        if self.stops_early:
+            ascend = FoldedObjective(objective).value_and_gradient
+            return settled_ascent(ascend, objective.prior, self.iterations)[:, 0]
         return greedy(objective, self.iterations).action
+
+    def for_export(self) -> Policy:
+        policy = super().for_export()
+        policy.stops_early = not self.units.discrete
+        return policy
 
     def with_encoder_held(self, held: bool) -> "ConcavePolicy":
         """The same policy. A held encoder is part of the units: states are then its features."""

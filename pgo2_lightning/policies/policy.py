@@ -1,5 +1,6 @@
 """The policy: everything that turns an observation into an action, in one module."""
 
+import copy
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -78,6 +79,10 @@ class Policy(nn.Module):
 
     def rows_at_once(self) -> int:
         return min(_CHUNK, _CHUNK_CELLS // self.cells() + 1)
+
+    def for_export(self) -> "Policy":
+        """A copy on the CPU to be traced. It may reach the same actions by a faster route."""
+        return copy.deepcopy(self).cpu().eval().requires_grad_(False)
 
     def is_finite(self) -> bool:
         return all(tensor.isfinite().all() for tensor in self.state_dict().values())

@@ -1,6 +1,5 @@
 """A policy as one file that acts without this package, checked against the policy itself."""
 
-import copy
 import io
 import json
 import logging
@@ -91,7 +90,7 @@ def _apart(policy: Policy, first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 
 def _trace(policy: Policy) -> ExportedProgram:
-    policy = copy.deepcopy(policy).cpu().eval().requires_grad_(False)
+    policy = policy.for_export()
     # The example is kept in a .pt2 file, so it is no row of the user's log.
     example = torch.zeros(3, *policy.units.state_shape)
     try:
@@ -105,8 +104,9 @@ def _trace(policy: Policy) -> ExportedProgram:
         raise UserError(
             f"model.encoder cannot be traced by torch.export for any batch size: {reason}"
         ) from error
-    for node in program.graph.nodes:
-        node.meta.pop("stack_trace", None)  # it names this machine's folders
+    for module in program.graph_module.modules():  # a loop's body is a graph of its own
+        for node in module.graph.nodes:
+            node.meta.pop("stack_trace", None)  # it names this machine's folders
     return program
 
 
@@ -131,9 +131,8 @@ def _onnx_bytes(program: ExportedProgram, metadata: str) -> bytes:
         assert value.shape is not None
         value.shape = value.shape.copy()
         value.shape[0] = "batch"
-    for node in model.graph:
-        node.metadata_props.clear()
-    model.graph.metadata_props.clear()
+    for part in (*model.graph.all_nodes(), *model.graphs()):
+        part.metadata_props.clear()
     model.metadata_props[_METADATA_KEY] = metadata
     return converted.model_proto.SerializeToString()
 

@@ -14,6 +14,7 @@ ValueAndGradient = Callable[[Tensor], tuple[Tensor, Tensor]]
 _ROUNDING = 1e-6
 _TINY = 1e-12
 _RESOLVED = 3e-6  # over a shorter move, a change of gradient is mostly rounding
+_SETTLED = 1e-5
 _FLAT = 1e3  # a curvature this many times below the estimate counts as none
 
 
@@ -44,77 +45,110 @@ def projected_gradient(
 ) -> Solution:
     """Projected ascent that learns each row's curvature from its gradients.
 
-    An iteration is one evaluation. Without a tolerance nothing branches on the data, so the loop
-    exports as a static graph.
+    An iteration is one evaluation. Without a tolerance nothing branches on the data.
     """
-    ascend = _secant_ascent if start.shape[-1] == 1 else _bfgs_ascent
-    return ascend(objective, start, iterations, low, high, tolerance)
-
-
-def _secant_ascent(
-    objective: ValueAndGradient,
-    start: Tensor,
-    iterations: int,
-    low: Bound,
-    high: Bound,
-    tolerance: float | None,
-) -> Solution:
-    """The Barzilai-Borwein step, which on a line is the secant method."""
-    action = _project(start, low, high)
-    value, gradient = objective(action)
-    step = 0.5 / (gradient.abs().amax(-1, keepdim=True) + _TINY)
-    for _ in range(iterations):
-        if _closed(action, gradient, low, high, tolerance):
+    state = _Ascent.begin(objective, start, low, high)
+    for iteration in range(iterations):
+        if _closed(state.action, state.gradient, low, high, tolerance):
             break
-        trial = _project(action + step * gradient, low, high)
-        trial_value, trial_gradient = objective(trial)
-        accept = _no_worse(trial_value, value)
-        move = trial - action
-        bend = (move * (gradient - trial_gradient)).sum(-1, keepdim=True)
-        secant = move.square().sum(-1, keepdim=True) / bend.clamp(min=_TINY**2)
-        limit = torch.where(accept[..., None], 8 * step, step / 2).clamp(max=1 / _TINY)
-        step = torch.where(bend > 0, torch.minimum(secant, limit), limit)
-        action = torch.where(accept[..., None], trial, action)
-        gradient = torch.where(accept[..., None], trial_gradient, gradient)
-        value = torch.where(accept, trial_value, value)
-    return Solution(action, value, optimality_gap(action, gradient, low, high))
+        state = _ascend(objective, state, low, high, first=iteration == 0)[0]
+    return Solution(*state[:2], optimality_gap(state.action, state.gradient, low, high))
 
 
-def _bfgs_ascent(
-    objective: ValueAndGradient,
-    start: Tensor,
-    iterations: int,
-    low: Bound,
-    high: Bound,
-    tolerance: float | None,
-) -> Solution:
+def settled_ascent(objective: ValueAndGradient, start: Tensor, iterations: int) -> Tensor:
+    """The same ascent on [−1, 1], as an exportable loop that a row leaves when it stops moving."""
+    state = _Ascent.begin(objective, start, -1.0, 1.0)
+    state = _ascend(objective, state, -1.0, 1.0, first=True)[0]
+
+    def goes_on(count: Tensor, moving: Tensor, *state: Tensor) -> Tensor:
+        return (count < iterations) & (moving.sum() > 0)
+
+    def step(count: Tensor, moving: Tensor, *state: Tensor) -> tuple[Tensor, ...]:
+        new, move = _ascend(objective, _Ascent(*state), -1.0, 1.0, first=False)
+        action = torch.where(moving, new.action, state[0])
+        moving = moving & (move.abs().amax(-1, keepdim=True) > _SETTLED)
+        return count + 1, moving, action, *new[1:]
+
+    moving = torch.ones_like(state.radius, dtype=torch.bool)
+    return torch.while_loop(goes_on, step, (torch.ones((), dtype=torch.int64), moving, *state))[2]
+
+
+class _Ascent(NamedTuple):
+    action: Tensor
+    value: Tensor
+    gradient: Tensor
+    inverse: Tensor  # of the curvature, as a matrix
+    radius: Tensor
+
+    @classmethod
+    def begin(
+        cls, objective: ValueAndGradient, start: Tensor, low: Bound, high: Bound
+    ) -> "_Ascent":
+        action = _project(start, low, high)
+        value, gradient = objective(action)
+        identity = torch.eye(action.shape[-1], dtype=action.dtype, device=action.device)
+        inverse = 0.5 / (gradient.abs().amax(-1, keepdim=True)[..., None] + _TINY) * identity
+        width = (torch.zeros_like(action) + (high - low)).amax(-1, keepdim=True)
+        return cls(action, value, gradient, inverse, width)
+
+
+def _ascend(
+    objective: ValueAndGradient, state: _Ascent, low: Bound, high: Bound, first: bool
+) -> tuple[_Ascent, Tensor]:
+    """One iteration, and the move that it tried."""
+    if state.action.shape[-1] == 1:
+        return _secant_step(objective, state, low, high)
+    return _bfgs_step(objective, state, low, high, first)
+
+
+def _secant_step(
+    objective: ValueAndGradient, state: _Ascent, low: Bound, high: Bound
+) -> tuple[_Ascent, Tensor]:
+    """The Barzilai-Borwein step, which on a line is the secant method."""
+    action, value, gradient, step = *state[:3], state.inverse[..., 0]
+    trial = _project(action + step * gradient, low, high)
+    trial_value, trial_gradient = objective(trial)
+    accept = _no_worse(trial_value, value)[..., None]
+    move = trial - action
+    bend = move * (gradient - trial_gradient)
+    secant = move.square() / bend.clamp(min=_TINY**2)
+    limit = torch.where(accept, 8 * step, step / 2).clamp(max=1 / _TINY)
+    step = torch.where(bend > 0, torch.minimum(secant, limit), limit)
+    kept = _kept(state, accept, trial, trial_value, trial_gradient)
+    return _Ascent(*kept, step[..., None], state.radius.clone()), move
+
+
+def _bfgs_step(
+    objective: ValueAndGradient, state: _Ascent, low: Bound, high: Bound, first: bool
+) -> tuple[_Ascent, Tensor]:
     """BFGS on the free coordinates, within a trust radius.
 
     With one step length for all coordinates, some rows are still wandering after 20 iterations,
     and where they stop then depends on rounding: an exported policy would act differently.
     """
-    action = _project(start, low, high)
-    value, gradient = objective(action)
-    identity = torch.eye(action.shape[-1], dtype=action.dtype, device=action.device)
-    inverse = 0.5 / (gradient.abs().amax(-1, keepdim=True)[..., None] + _TINY) * identity
-    radius = width = (torch.zeros_like(action) + (high - low)).amax(-1, keepdim=True)
-    for iteration in range(iterations):
-        if _closed(action, gradient, low, high, tolerance):
-            break
-        pressing = ((action <= low) & (gradient < 0)) | ((action >= high) & (gradient > 0))
-        free = (~pressing).to(action.dtype)
-        direction = _times(inverse, gradient * free) * free
-        length = direction.abs().amax(-1, keepdim=True).clamp(min=_TINY)
-        trial = _project(action + direction * (radius / length).clamp(max=1), low, high)
-        trial_value, trial_gradient = objective(trial)
-        accept = _no_worse(trial_value, value)[..., None]
-        change = (gradient - trial_gradient) * free
-        inverse = _bfgs_update(inverse, trial - action, change, rescale=iteration == 0)
-        radius = torch.where(accept, width.minimum(4 * radius), radius.minimum(length) / 3)
-        action = torch.where(accept, trial, action)
-        gradient = torch.where(accept, trial_gradient, gradient)
-        value = torch.where(accept[..., 0], trial_value, value)
-    return Solution(action, value, optimality_gap(action, gradient, low, high))
+    action, value, gradient, inverse, radius = state
+    pressing = ((action <= low) & (gradient < 0)) | ((action >= high) & (gradient > 0))
+    free = (~pressing).to(action.dtype)
+    direction = _times(inverse, gradient * free) * free
+    length = direction.abs().amax(-1, keepdim=True).clamp(min=_TINY)
+    trial = _project(action + direction * (radius / length).clamp(max=1), low, high)
+    trial_value, trial_gradient = objective(trial)
+    accept, move = _no_worse(trial_value, value)[..., None], trial - action
+    inverse = _bfgs_update(inverse, move, (gradient - trial_gradient) * free, rescale=first)
+    width = high - low
+    width = width.amax(-1, keepdim=True) if isinstance(width, Tensor) else width
+    radius = torch.where(accept, (4 * radius).clamp(max=width), radius.minimum(length) / 3)
+    return _Ascent(*_kept(state, accept, trial, trial_value, trial_gradient), inverse, radius), move
+
+
+def _kept(
+    state: _Ascent, accept: Tensor, action: Tensor, value: Tensor, gradient: Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
+    return (
+        torch.where(accept, action, state.action),
+        torch.where(accept[..., 0], value, state.value),
+        torch.where(accept, gradient, state.gradient),
+    )
 
 
 def _bfgs_update(inverse: Tensor, move: Tensor, change: Tensor, rescale: bool) -> Tensor:
