@@ -20,18 +20,26 @@ STEPS, WIDTH, BATCH, LR, TAU, COPY_EVERY = 6000, 64, 128, 1e-3, 0.02, 100
 OURS = [
     *(f"offline.steps={STEPS}", f"model.width={WIDTH}", f"offline.batch_size={BATCH}"),
     *(f"offline.lr={LR}", f"algo.actor_lr={LR}", "offline.cosine_decay=false"),
+    "offline.precision=fp32",
     *(f"algo.tau={TAU}", f"algo.copy_every={COPY_EVERY}", "algo.bcq.candidates=10"),
 ]
+# At their usual weights these four learn little from a random log, which would compare nothing.
+LOOSER = {
+    "td3bc": "algo.td3.alpha=250",
+    "iql": "algo.iql.sharpness=30",
+    "cql": "algo.cql.weight=0.02",
+    "bcq": "algo.bcq.perturbation=0.5",
+}
 _BOX = {"tau": TAU}
 _DISCRETE = {"target_update_interval": COPY_EVERY, "n_critics": 2}
 _NO_ENTROPY = {"initial_temperature": 1e-30, "temp_learning_rate": 0}
 THEIRS: dict[str, dict[str, tuple[str, dict[str, Any]]]] = {
     "Pendulum, random": {
         "bc": ("BC", {}),
-        "td3bc": ("TD3PlusBC", _BOX),
-        "iql": ("IQL", _BOX),
-        "cql": ("CQL", _BOX | {"alpha_learning_rate": 0}),
-        "bcq": ("BCQ", _BOX | {"n_action_samples": 10}),
+        "td3bc": ("TD3PlusBC", _BOX | {"alpha": 250}),
+        "iql": ("IQL", _BOX | {"weight_temp": 30}),
+        "cql": ("CQL", _BOX | {"alpha_learning_rate": 0, "conservative_weight": 0.02}),
+        "bcq": ("BCQ", _BOX | {"n_action_samples": 10, "action_flexibility": 0.5}),
         "bear": ("BEAR", _BOX | _NO_ENTROPY | {"warmup_steps": STEPS // 10}),
     },
     "CartPole": {
@@ -49,7 +57,8 @@ def log_path(log: str) -> Path:
 def ours(work: Path, log: str, algo: str, seed: int) -> dict[str, Any]:
     env_id = LOGS[log][0]
     folder = work / f"{env_id}-{algo}-{seed}"
-    results = offline(folder, env_id, log_path(log), seed, f"algo={algo}", *OURS)
+    looser = [LOOSER[algo]] if algo in LOOSER and env_id == "Pendulum-v1" else []
+    results = offline(folder, env_id, log_path(log), seed, f"algo={algo}", *OURS, *looser)
     return {"return": round(results["offline"]["return"], 1)}
 
 

@@ -1,6 +1,5 @@
 """Equation 3 over the log: which (logged state, greedy action) can this state best imitate?"""
 
-import copy
 from typing import NamedTuple
 
 import numpy as np
@@ -9,15 +8,17 @@ from torch import Tensor
 
 from pgo2_lightning import ranks
 from pgo2_lightning.networks.pgo2 import PGO2Network
+from pgo2_lightning.queries.anchor_cells import AnchorCells, nearest_to
 from pgo2_lightning.queries.config import OnlineConfig
 from pgo2_lightning.seeding import stream
 from pgo2_lightning.solvers.config import SolverConfig
 from pgo2_lightning.solvers.greedy import greedy
 from pgo2_lightning.solvers.matching import match_enumerated, match_in_box
 
-_CHUNK = 4096
-_PROBE_ACTIONS = 64
-_SENTINELS = 128
+_CHUNK = 2048
+_PROBE_ACTIONS, _PROBES_FOR_GUESSES = 512, 64
+_OVERSHOOT = 1.3  # so that many probes lie on a bound, as the best action often does
+_MOST_EMBEDDED, _LIKELIEST = 16_384, 2048
 
 
 class AnchorMatch(NamedTuple):
@@ -28,9 +29,9 @@ class AnchorMatch(NamedTuple):
 
 
 class AnchorIndex:
-    """Shortlists anchors from cached embeddings, then solves for those with today's weights.
+    """Shortlists anchors by their embeddings, and solves for those. Each rank searches one shard.
 
-    Each rank caches one shard. The shortlist and the answer are those of a single rank.
+    In a large shard the embeddings are guessed, and the likeliest are then worked out.
     """
 
     def __init__(
@@ -41,43 +42,37 @@ class AnchorIndex:
         solver: SolverConfig,
         seed: int,
     ) -> None:
-        self.network = network
-        self.states = states
-        self.config = config
-        self.solver = solver
-        self.rank, self.rank_count = 0, 1
-        self.rebuilds = 0
-        # The cache is a function of these weights, so they are all that a checkpoint needs.
-        self.cached_network = copy.deepcopy(network)
-        self._cache: Tensor | None = None
+        self.network, self.states, self.config, self.solver = network, states, config, solver
         generator = stream(seed, "anchors")
         self.rows = _distinct_rows(states, config.anchors, generator).to(states.device)
-        self._probes = network.uniform_actions(_PROBE_ACTIONS, generator)[0]
+        probes = network.uniform_actions(_PROBE_ACTIONS, generator)[0]
+        self._probes = (_OVERSHOOT * probes).clamp(-1, 1)
+        self.shard(0, 1)
 
     def shard(self, rank: int, rank_count: int) -> None:
-        self.rank, self.rank_count, self._cache = rank, rank_count, None
+        self.mine, self.rank_count = self.rows[rank::rank_count], rank_count
+        self._cells: AnchorCells | None = None
+        self.forget()
+
+    def forget(self) -> None:
+        """The weights have changed."""
+        self._embeddings: Tensor | None = None
+
+    def embeddings(self) -> Tensor:
+        if self._embeddings is None and len(self.mine) <= _MOST_EMBEDDED:
+            self._embeddings = self._embed_roughly(self.mine)
+        elif self._embeddings is None:
+            self._cells = self._cells or AnchorCells(self.states, self.mine)
+            self._embeddings = self._cells.guesses(self._embed_roughly)
+        return self._embeddings
 
     @torch.no_grad()
-    def embed(self, network: PGO2Network, rows: Tensor, iterations: int) -> tuple[Tensor, Tensor]:
+    def embed(self, rows: Tensor, iterations: int) -> tuple[Tensor, Tensor]:
         """Φ(s, a) at each row's greedy action a, and that action."""
+        network, solver = self.network, self.solver
         features = network.encode(self.states[rows])
-        best = greedy(
-            network.objective(features), iterations, self.solver.method, self.solver.tolerance
-        )
+        best = greedy(network.objective(features), iterations, solver.method, solver.tolerance)
         return network.phi(features)(best.action[:, None])[:, 0], best.action
-
-    def refresh(self) -> float:
-        """Measure how far the cache has drifted, and drop it if that is too far."""
-        sentinels, iterations = self.rows[:_SENTINELS], self.solver.train_iterations
-        then = self.embed(self.cached_network, sentinels, iterations)[0]
-        now = self.embed(self.network, sentinels, iterations)[0]
-        moved = torch.linalg.vector_norm(now - then, dim=-1).mean()
-        drift = float(ranks.mean(moved / (torch.cdist(now, now).median() + 1e-12)))
-        if drift > self.config.anchor_drift:
-            self.cached_network.load_state_dict(self.network.state_dict())
-            self._cache = None
-            self.rebuilds += 1
-        return drift
 
     @torch.no_grad()
     def search(
@@ -88,7 +83,7 @@ class AnchorIndex:
         phi = self.network.phi(features)
         if allowed is not None:
             rows = self._shortlist(phi(allowed[None])[0])
-            anchors = self.embed(self.network, rows, self.solver.iterations)[0]
+            anchors = self.embed(rows, self.solver.iterations)[0]
             match = match_enumerated(phi, anchors, allowed)
         else:
             own = greedy(self.network.objective(features), self.solver.iterations).action
@@ -96,7 +91,7 @@ class AnchorIndex:
             probes = torch.cat([own.clamp(min=low).clamp(max=high), spread])
             probed = phi(probes[None])[0]
             rows = self._shortlist(probed)
-            anchors, theirs = self.embed(self.network, rows, self.solver.iterations)
+            anchors, theirs = self.embed(rows, self.solver.iterations)
             nearest_probe = probes[torch.cdist(anchors, probed).argmin(1)]
             starts = torch.stack([theirs, own.expand_as(theirs), nearest_probe], dim=1)
             match = match_in_box(phi, anchors, starts, self.solver.iterations, low, high)
@@ -111,26 +106,29 @@ class AnchorIndex:
         return ranks.gather(answer)[0]
 
     def _shortlist(self, probed: Tensor) -> Tensor:
-        """The rows, over all shards, whose cached embeddings lie nearest to any probe's."""
-        mine = self.rows[self.rank :: self.rank_count]
-        if self._cache is None:
-            iterations = self.solver.train_iterations
-            parts = [self.embed(self.cached_network, p, iterations)[0] for p in mine.split(_CHUNK)]
-            self._cache = torch.cat(parts)
-        # Centring keeps the matrix-product form of the distance accurate.
-        centre = probed.mean(0)
-        distances = torch.cdist(self._cache - centre, probed - centre).amin(1)
-        nearest = distances.topk(min(self.config.shortlist, len(mine)), largest=False)
-        found = list(zip(nearest.values.tolist(), mine[nearest.indices].tolist(), strict=True))
+        """The rows, over all shards, whose embeddings lie nearest to any probe's."""
+        rows, embeddings = self.mine, self.embeddings()
+        if self._cells is not None:
+            some = probed if self.network.discrete else probed[:_PROBES_FOR_GUESSES]
+            rows = self._cells.likeliest(embeddings, some, _LIKELIEST)
+            embeddings = self._embed_roughly(rows)
+        distances, places = nearest_to(probed, embeddings, self.config.shortlist)
+        found = list(zip(distances.tolist(), rows[places].tolist(), strict=True))
         if self.rank_count > 1:
             found = [pair for shard in ranks.gather(found) for pair in shard]
-        rows = sorted(row for _, row in sorted(found)[: self.config.shortlist])
-        return torch.tensor(rows, device=mine.device)
+        return rows.new_tensor(sorted(row for _, row in sorted(found)[: self.config.shortlist]))
+
+    def _embed_roughly(self, rows: Tensor) -> Tensor:
+        iterations = self.solver.train_iterations
+        return torch.cat([self.embed(part, iterations)[0] for part in rows.split(_CHUNK)])
 
 
 def _distinct_rows(states: Tensor, limit: int | None, generator: torch.Generator) -> Tensor:
     """Up to `limit` rows with distinct states, in random order."""
     rows = torch.randperm(len(states), generator=generator)[: limit and 4 * limit]
-    flat = states[rows.to(states.device)].flatten(1).cpu().numpy()
-    first = np.unique(flat, axis=0, return_index=True)[1]
+    # Sorting a million whole rows would take seconds, so each is hashed to one number.
+    bits = states.flatten(1).cpu().numpy().view(np.uint32)
+    weights = np.random.default_rng(0).integers(2**63, size=bits.shape[1], dtype=np.uint64)
+    hashes = np.einsum("ij,j->i", bits, 2 * weights + 1)
+    first = np.unique(hashes[rows.numpy()], return_index=True)[1]
     return rows[np.sort(first)[:limit]]

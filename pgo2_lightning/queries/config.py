@@ -10,9 +10,8 @@ class OnlineConfig:
     strategy: Any = "pseudometric"  # or q_greedy, random, euclidean, or your QueryStrategy
     avoid_repeats: bool = True  # prefer what has not been asked, and reset when that is nearer
     explore: float = 0.15  # with avoid_repeats on a box: vary actions by this share of the range
-    anchors: int | None = 10_000  # the most logged states to search; null for all
+    anchors: int | None = None  # the most logged states to search; null for all
     shortlist: int = 32  # anchors for which equation 3 is solved in full
-    anchor_drift: float = 0.05  # rebuild the anchor cache past this share of the median distance
     metric_updates: int = 3  # gradient steps after each query; 0 for none
     metric_lr: float = 3e-4  # Adam's learning rate for those steps
     hold_q: float = 10.0  # how firmly those steps hold Q on the log; 0 for not at all

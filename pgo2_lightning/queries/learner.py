@@ -6,7 +6,6 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from pgo2_lightning import ranks
@@ -129,8 +128,8 @@ class OnlineLearner(Learner):
         if not self.config.metric_updates:
             return {}
         generator = stream(self.seed, "query", self.learned, ranks.index())
-        figures = self.update(self.asked[: self.learned], generator)
-        return figures | {"solver/anchor_drift": torch.tensor(self.anchors.refresh())}
+        self.anchors.forget()
+        return self.update(self.asked[: self.learned], generator)
 
     def begin_final_fit(self) -> FinalFit:
         kind, settings = self.config.final_fit, (self.policy, self.config, self.seed)
@@ -181,10 +180,9 @@ class OnlineLearner(Learner):
         return {
             "weights": self.policy.state_dict(),
             "optimizer": self.update.optimizer.state_dict(),
-            "anchor_weights": self.anchors.cached_network.state_dict(),
         }
 
     def load_state(self, state: dict[str, Any]) -> None:
         self.policy.load_state_dict(state["weights"])
         self.update.optimizer.load_state_dict(state["optimizer"])
-        self.anchors.cached_network.load_state_dict(state["anchor_weights"])
+        self.anchors.forget()

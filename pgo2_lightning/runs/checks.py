@@ -43,7 +43,7 @@ _RANGES: list[tuple[str, Callable[[float], bool], str]] = [
         "algo.ploff.critic_weight algo.lcb.strength task.log_seed "
         "seed task.layout algo.pull algo.prior_sharpness algo.shared_lr_share metric.updates "
         "model.fourier_features solver.tolerance online.metric_updates online.hold_q "
-        "online.anchor_drift evaluation.episodes evaluation.first_seed evaluation.every",
+        "evaluation.episodes evaluation.first_seed evaluation.every",
     ),
 ]
 _RULES = {key: (words, holds) for words, holds, keys in _RANGES for key in keys.split()}

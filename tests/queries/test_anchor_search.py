@@ -2,15 +2,17 @@ import numpy as np
 import pytest
 import torch
 
+from pgo2_lightning.queries import anchor_cells, anchors
+
 
 def exhaustive(learner, state, actions):
     """Equation 3 by brute force: every anchor against every one of `actions`."""
     index, network = learner.anchors, learner.policy.network
-    anchors = index.embed(network, index.rows, iterations=20)[0]
+    points = index.embed(index.rows, iterations=20)[0]
     with torch.no_grad():
         embedded = network.phi(network.encode(state))(actions[None])[0]
-    distances = torch.cdist(anchors.double(), embedded.double())
-    return float(distances.min()), float(torch.cdist(anchors, anchors).median())
+    distances = torch.cdist(points.double(), embedded.double())
+    return float(distances.min()), float(torch.cdist(points, points).median())
 
 
 def test_discrete_search_is_exact(room):
@@ -30,20 +32,32 @@ def test_box_search_is_near_the_exhaustive_one_before_and_after_updates(valve, q
         state = learner.policy.units.state_of([level])
         found = learner.anchors.search(state, None, -1.0, 1.0)
         best, typical = exhaustive(learner, state, torch.linspace(-1, 1, 2001)[:, None])
-        assert found.distance <= best + 0.05 * typical
+        assert found.distance <= best + 0.01 * typical
         assert found.lower_bound <= found.distance + 1e-6
 
 
-def test_the_cache_is_rebuilt_only_once_it_has_drifted(valve):
-    learner = valve.learner()
-    index = learner.anchors
-    assert index.refresh() == 0
-    assert index.rebuilds == 0
-    with torch.no_grad():
-        learner.policy.network.phi_own.path[-1].bias += 1
-    assert index.refresh() > learner.config.anchor_drift
-    assert index.rebuilds == 1
-    assert index.refresh() == 0
+def test_a_search_by_guessed_embeddings_is_as_near_after_the_metric_has_moved(valve, monkeypatch):
+    monkeypatch.setattr(anchors, "_MOST_EMBEDDED", 100)
+    monkeypatch.setattr(anchors, "_LIKELIEST", 100)
+    monkeypatch.setattr(anchor_cells, "_AFTER_ROUGH", 1000)
+    learner = valve.learner(metric_lr=3e-3, anchors=None, shortlist=32)
+    valve.spend(learner, 6, shift=10)
+    assert len(learner.anchors.rows) > 1500
+    for level in np.linspace(420, 580, 9):
+        state = learner.policy.units.state_of([level])
+        best, typical = exhaustive(learner, state, torch.linspace(-1, 1, 2001)[:, None])
+        assert learner.anchors.search(state, None, -1.0, 1.0).distance <= best + 0.01 * typical
+
+
+@pytest.mark.parametrize("shape", [(1000, 3), (1025, 50), (5, 2)])
+def test_the_cells_hold_every_row_and_guess_an_affine_embedding(shape):
+    generator = torch.Generator().manual_seed(0)
+    hidden = torch.randn(shape[0], 2, generator=generator)
+    states = hidden @ torch.randn(2, shape[1], generator=generator)
+    cells = anchor_cells.AnchorCells(states, torch.randperm(len(states), generator=generator))
+    assert len(cells.rows.unique()) == len(states)
+    guesses = cells.guesses(lambda rows: hidden[rows] + 5)
+    torch.testing.assert_close(guesses, hidden[cells.rows.flatten()] + 5, atol=0.05, rtol=0)
 
 
 def test_each_logged_state_is_one_anchor(room):

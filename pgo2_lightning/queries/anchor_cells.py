@@ -1,0 +1,79 @@
+"""A guess at every anchor's embedding, from a few: one affine map for each cell of the states."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+_MOST_SPLITS, _SMALLEST_CELL, _FITTED = 8, 128, 64
+_MOST_DIRECTIONS, _GLANCE = 32, 256
+_RIDGE = 1e-3
+_ROUGH_PROBES, _AFTER_ROUGH, _SCANNED = 8, 32_768, 16_384
+
+
+class AnchorCells:
+    """Cells hold equally many rows, and come from median splits along the widest direction.
+
+    They depend on the states alone. An update moves the metric too far for any embedding to be
+    kept, so the maps are fitted again after each.
+    """
+
+    def __init__(self, states: Tensor, rows: Tensor) -> None:
+        """`rows` come in random order, so the first of each cell are a fair sample."""
+        points = states.flatten(1)[rows]
+        if points.shape[1] > _MOST_DIRECTIONS:
+            sample = points[: 8 * _GLANCE]
+            directions = torch.linalg.svd(sample - sample.mean(0), full_matrices=False).Vh
+            points = points @ directions[:_MOST_DIRECTIONS].T
+        splits = min(_MOST_SPLITS, max(len(rows) // _SMALLEST_CELL, 1).bit_length() - 1)
+        padded = -(-len(rows) // 2**splits) * 2**splits  # so a few rows stand twice
+        places = (torch.arange(padded, device=rows.device) % len(rows))[None]
+        for _ in range(splits):
+            members = points[places]
+            sample = members[:, :_GLANCE] - members[:, :_GLANCE].mean(1, keepdim=True)
+            along = (torch.linalg.eigh(sample.mT @ sample)[1][..., -1:].mT @ members.mT)[:, 0]
+            size = places.shape[1] // 2
+            lower = along.topk(size, largest=False, sorted=False).indices
+            lower = torch.zeros_like(along, dtype=torch.bool).scatter_(1, lower, True)
+            places = torch.cat([places[half].view(-1, size) for half in (lower, ~lower)])
+        self.rows, self.offsets = rows[places], points[places]
+        self.offsets -= self.offsets[:, :_FITTED].mean(1, keepdim=True)
+        sample = self.offsets[:, :_FITTED]
+        gram = sample.mT @ sample
+        diagonal = gram.diagonal(dim1=1, dim2=2)
+        diagonal += _RIDGE * diagonal.mean(1, keepdim=True) + 1e-20
+        self.regression = torch.linalg.solve(gram, sample.mT)
+
+    def guesses(self, embed: Callable[[Tensor], Tensor]) -> Tensor:
+        """One for each of `rows.flatten()`."""
+        known = embed(self.rows[:, :_FITTED].flatten()).unflatten(0, (len(self.rows), -1))
+        means = known.mean(1, keepdim=True)
+        return torch.baddbmm(means, self.offsets, self.regression @ (known - means)).flatten(0, 1)
+
+    def likeliest(self, guesses: Tensor, probed: Tensor, count: int) -> Tensor:
+        """The rows whose guesses lie nearest to any probe. A few probes first thin them out."""
+        few, centre = _spread_out(probed, _ROUGH_PROBES), probed.mean(0)
+        few, scores = few - centre, []
+        for part in guesses.split(_SCANNED):
+            part = part - centre
+            apart = torch.addmm(few.square().sum(1, keepdim=True), few, part.T, alpha=-2)
+            scores.append(apart.amin(0) + part.square_().sum(1))
+        kept = torch.cat(scores).topk(min(_AFTER_ROUGH, len(guesses)), largest=False, sorted=False)
+        places = kept.indices[nearest_to(probed, guesses[kept.indices], count)[1]]
+        return self.rows.flatten()[places].unique()
+
+
+def nearest_to(probed: Tensor, embeddings: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """The distances and the places of the embeddings that lie nearest to any probe."""
+    # Centring keeps the matrix-product form of the distance accurate.
+    centre = probed.mean(0)
+    distances = torch.cdist(embeddings - centre, probed - centre).amin(1)
+    return distances.topk(min(count, len(distances)), largest=False)
+
+
+def _spread_out(points: Tensor, count: int) -> Tensor:
+    """The first, and then each time the farthest from those chosen."""
+    chosen = [0]
+    while len(chosen) < min(count, len(points)):
+        chosen.append(int(torch.cdist(points[chosen], points).amin(0).argmax()))
+    return points[chosen]

@@ -1,0 +1,99 @@
+"""Each fast path against the plain one."""
+
+import copy
+
+import pytest
+import torch
+
+from pgo2_lightning import ranks
+from pgo2_lightning.algorithms.adam import FusedAdam
+from pgo2_lightning.networks.config import ModelConfig
+from pgo2_lightning.networks.ensemble import Ensemble
+from pgo2_lightning.networks.folded import FoldedObjective
+from pgo2_lightning.networks.pgo2 import PGO2Network
+from pgo2_lightning.networks.precision import mixed_precision
+from pgo2_lightning.solvers.box import settled_ascent
+from pgo2_lightning.solvers.greedy import greedy
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    torch.manual_seed(0)
+
+
+def one_by_one(ensemble, features, actions):
+    outputs = []
+    for member in range(ensemble.members):
+        own = actions[member] if actions.ndim == 4 else actions
+        beside = features if own.ndim == 2 else features[:, None].expand(-1, own.shape[1], -1)
+        hidden = torch.cat([beside, own], -1)
+        for depth, (weight, bias) in enumerate(zip(ensemble.weights, ensemble.biases, strict=True)):
+            hidden = (hidden.relu() if depth else hidden) @ weight[member] + bias[member, 0]
+        outputs.append(hidden)
+    return torch.stack(outputs)
+
+
+@pytest.mark.parametrize("features", [5, 50])
+@pytest.mark.parametrize("shape", [(7, 2), (7, 4, 2), (3, 7, 4, 2)])
+def test_an_ensemble_and_its_gradients_are_those_of_its_members(features, shape):
+    ensemble = Ensemble(features, 2, 16, 2, members=3, action_size=2).double()
+    inputs = [
+        torch.randn(s, dtype=torch.float64, requires_grad=True) for s in ((7, features), shape)
+    ]
+    both = ensemble(*inputs), one_by_one(ensemble, *inputs)
+    torch.testing.assert_close(*both)
+    wrt = [*inputs, *ensemble.parameters()]
+    torch.testing.assert_close(*(torch.autograd.grad(out.sin().sum(), wrt) for out in both))
+    if len(shape) < 4:
+        torch.testing.assert_close(ensemble(*inputs, only_first=True), both[1][:1])
+
+
+def test_mixed_precision_keeps_a_large_values_small_differences_and_its_gradient():
+    ensemble = Ensemble(5, 1, 128, 2, members=2)
+    ensemble.biases[-1].data += 300  # where bfloat16's own step is 2
+    features, found = torch.randn(256, 5), []
+    for mixed in (False, True):
+        with mixed_precision(features.device, mixed):
+            outputs = ensemble(features)
+        gradients = torch.autograd.grad((outputs - 299).square().mean(), [*ensemble.parameters()])
+        found.append((outputs, torch.cat([gradient.flatten() for gradient in gradients])))
+    (plain, plain_gradient), (outputs, gradient) = found
+    assert 0 < (outputs - plain).abs().max() < 0.005
+    assert (gradient - plain_gradient).norm() < 0.02 * plain_gradient.norm()
+
+
+def test_our_adam_is_torchs():
+    ours = torch.nn.Sequential(torch.nn.Linear(3, 4), torch.nn.Linear(4, 2), torch.nn.Linear(1, 1))
+    theirs, inputs = copy.deepcopy(ours), torch.randn(8, 3)
+    fast = FusedAdam(ours[0].parameters(), 0.1)
+    fast.add(ours[1:].parameters(), 0.01)
+    groups = [{"params": theirs[0].parameters()}, {"params": theirs[1:].parameters(), "lr": 0.01}]
+    plain = torch.optim.Adam(groups, 0.1, foreach=False)
+    schedule = torch.optim.lr_scheduler.LambdaLR(plain, lambda step: 1 / (1 + step))
+    for step in range(5):
+        fast.set_rate(1 / (1 + step))
+        ranks.descend(fast, ours[:2](inputs).square().mean())
+        plain.zero_grad()
+        theirs[:2](inputs).square().mean().backward()
+        plain.step()
+        schedule.step()
+    torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
+
+
+@pytest.mark.parametrize(("size", "depth", "centred"), [(1, 2, True), (4, 1, False), (6, 3, True)])
+@torch.no_grad()
+def test_the_exported_objective_and_solver_are_the_policys(size, depth, centred, monkeypatch):
+    network = PGO2Network((3,), size, False, ModelConfig(convex_depth=depth, centred=centred))
+    network.pull.fill_(0.05)
+    objective, actions = network.objective(torch.randn(200, 3)), 2 * torch.rand(200, 5, size) - 1
+    ascend = FoldedObjective(objective).value_and_gradient
+    torch.testing.assert_close(ascend(actions), objective.value_and_gradient(actions))
+
+    def while_loop(goes_on, step, state):
+        while goes_on(*state):
+            state = step(*state)
+        return state
+
+    monkeypatch.setattr(torch, "while_loop", while_loop)  # tests/export traces the real one
+    found = settled_ascent(ascend, objective.prior, 20)[:, 0]
+    torch.testing.assert_close(found, greedy(objective, 20).action, atol=1e-4, rtol=0)

@@ -1,0 +1,157 @@
+"""What a GPU needs of an update: as far as a CPU can show it, and on one if there is one."""
+
+from contextlib import chdir
+from importlib import import_module
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from pgo2_lightning import load_policy
+from pgo2_lightning.algorithms import base
+from pgo2_lightning.algorithms.adam import FusedAdam
+from pgo2_lightning.algorithms.registry import ALGORITHMS
+from pgo2_lightning.datamodules.offline import Minibatch
+from pgo2_lightning.policies.batch import Batch
+from pgo2_lightning.runs import training
+from pgo2_lightning.runs.compose import compose, parse
+from pgo2_lightning.runs.methods import make_algorithm
+from pgo2_lightning.seeding import Noise, stream
+from pgo2_lightning.tasks.config import TaskConfig
+
+DEEP = [name for name in ALGORITHMS if name not in ("dagger", "lspi", "vi_lcb", "q_lcb")]
+CASES = [
+    *(f"task=lab_tasks.Dial algo={name}" for name in DEEP),
+    *(f"task=lab_tasks.Chain algo={name}" for name in DEEP if ALGORITHMS[name].discrete),
+    "task=lab_tasks.Dial algo.backup=in_sample",
+    "task=lab_tasks.Dial algo=cql algo.cql.gap=5",
+    "task=lab_tasks.Chain algo.backup=max algo.pull=1",
+]
+SETTINGS = """online.queries=0 offline.steps=16 offline.cosine_decay=true algo.copy_every=3
+algo.bear.warm_up=0.4 evaluation.max_starts=1 offline.precision=fp32""".split()  # noqa: SIM905
+
+
+class Recording(TorchDispatchMode):
+    """Stands in for a CUDA graph: the same kernels on the same memory, and no Python."""
+
+    replays = 0
+
+    def __init__(self, generator):
+        super().__init__()
+        self.kernels, self.just_ran = [], False
+
+    def __torch_dispatch__(self, kernel, types, args=(), kwargs=None):
+        outputs = kernel(*args, **kwargs or {})
+        if not (kernel.is_view or torch.Tag.inplace_view in kernel.tags):
+            # Aliases, which keep their shapes if the tensors are later squeezed in place.
+            kept = tree_map_only(torch.Tensor, torch.detach, (args, kwargs or {}, outputs))
+            self.kernels.append((kernel, *kept))
+        return outputs
+
+    def warm_up(self, work):
+        return work()
+
+    def capture(self, work):
+        self.just_ran = True
+        with self:
+            return work()
+
+    @torch.no_grad()
+    def replay(self):
+        for kernel, args, kwargs, outputs in [] if self.just_ran else self.kernels:
+            news = tree_leaves(kernel(*args, **kwargs))
+            for old, new in zip(tree_leaves(outputs), news, strict=True):
+                if isinstance(old, torch.Tensor) and old.data_ptr() != new.data_ptr():
+                    old.copy_(new)
+        Recording.replays += not self.just_ran
+        self.just_ran = False
+
+
+@pytest.fixture(autouse=True)
+def _rates_that_float32_holds(monkeypatch):
+    """A graph reads its learning rates from float32 tensors."""
+
+    def set_rate(self, share):
+        for group in self.param_groups:
+            group["lr"] = float(np.float32(group["initial_lr"] * share))
+
+    monkeypatch.setattr(FusedAdam, "set_rate", set_rate)
+
+
+def assert_graphs_change_nothing(new_lab, *settings):
+    plain, replayed = new_lab(), new_lab()
+    assert plain.train("grid", *SETTINGS, *settings) == 0
+    assert replayed.train("grid", *SETTINGS, *settings, "trainer.cuda_graphs=true") == 0
+    weights = (load_policy(lab.run).state_dict() for lab in (plain, replayed))
+    torch.testing.assert_close(*weights, atol=0, rtol=0)
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_replaying_recorded_kernels_trains_the_same_weights(case, new_lab, monkeypatch):
+    monkeypatch.setattr(base, "CudaGraph", Recording)
+    monkeypatch.setattr(training, "check_devices", lambda config: None)
+    monkeypatch.setattr(Recording, "replays", 0)
+    assert_graphs_change_nothing(new_lab, *case.split())
+    assert Recording.replays >= 8
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("case", CASES)
+def test_cuda_graphs_train_the_same_weights(case, new_lab):
+    assert_graphs_change_nothing(new_lab, *case.split(), "trainer.accelerator=gpu")
+
+
+class NothingFromTheHost(TorchDispatchMode):
+    """The meta device has no values, so it refuses `.item()` and shapes that depend on data."""
+
+    def __torch_dispatch__(self, kernel, types, args=(), kwargs=None):
+        kwargs = kwargs or {}
+        if "generator" in kwargs:  # on a GPU the generator is there too
+            kwargs |= {"device": torch.device("meta")}
+        tensors = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, torch.Tensor)]
+        assert all(tensor.is_meta or not tensor.ndim for tensor in tensors), kernel
+        return kernel(*args, **kwargs)
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_an_update_neither_waits_for_the_device_nor_copies_to_it(case, lab, monkeypatch):
+    settings = [*lab.settings("grid"), *SETTINGS, *case.split()]
+    with chdir(lab.path):
+        config = compose(parse(settings)[0], Path("none"))
+    task = getattr(import_module("lab_tasks"), config.task.name.split(".")[1])(TaskConfig(), 0)
+    algorithm = make_algorithm(config, task.make_log(), task.space)
+    stack = Batch.of(algorithm.given.log, algorithm.units)
+    if config.algo.name == "ploff":  # made once, before the first update that needs it
+        found = algorithm.neighbours
+        found.table = tree_map_only(torch.Tensor, lambda part: part.to("meta"), found.table)
+    torch.__future__.set_swap_module_params_on_conversion(True)  # the optimizers keep theirs
+    try:
+        algorithm.to("meta")
+    finally:
+        torch.__future__.set_swap_module_params_on_conversion(False)
+    monkeypatch.setattr(
+        torch, "autocast", lambda *_, **__: torch.set_grad_enabled(torch.is_grad_enabled())
+    )
+    stack = tree_map_only(torch.Tensor, lambda part: part.to("meta"), stack)
+    algorithm.noise = Noise(stream(0), torch.device("meta"))
+    with NothingFromTheHost():
+        for step in (0, 3, 14, 15):
+            figures = algorithm.advance(Minibatch(step, stack, slice(0, 16)))
+    assert figures and all(optimizer.state for optimizer in algorithm.adams[:1])
+
+
+@pytest.mark.parametrize("case", [CASES[0], CASES[3], CASES[len(DEEP)]])
+def test_the_policy_compiles_with_no_graph_break(case, finished):
+    policy = load_policy(finished("grid", *SETTINGS, *case.split()).run)
+    observations = policy.units.mean + torch.linspace(-1, 1, 5)[:, None]
+    with torch.no_grad():
+        compiled = torch.compile(policy, fullgraph=True, backend="eager")
+        assert torch.equal(compiled(observations), policy(observations))
+
+
+def test_graphs_are_refused_on_a_cpu(lab, capsys):
+    assert lab.train("grid", "trainer.cuda_graphs=true") == 2
+    assert "needs trainer.accelerator=gpu" in capsys.readouterr().err
