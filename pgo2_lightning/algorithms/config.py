@@ -23,9 +23,9 @@ class AlgoConfig:
     gamma: float = 0.99  # the discount
     target_period: int = 10  # T₀: steps between target copies, and between metric updates
     backup: str = "auto"  # max, in_sample, tabular, or auto: chosen from the log's coverage
-    wide_coverage: float = 0.5  # below this, auto picks in_sample
+    wide_coverage: float = 0.5  # below this share of the actions, auto picks in_sample
     expectile: float = 0.7  # of the in-sample backup, and of IQL
-    pull: float | None = None  # toward the prior; 0 for none; null: (1 − coverage) / coverage
+    pull: float | None = None  # toward the prior; 0 for none; null: (1 − share) / share
     prior_sharpness: float = 1.0  # times coverage: of the prior's advantage weights; 0 clones
     soft_backup: bool = True  # discrete actions, max backup: the pull also softens the maximum
     shared_lr_share: float = 0.05  # Q's updates move the shared part at this share of offline.lr
@@ -56,5 +56,5 @@ class OfflineConfig:
     batch_size: int = 256  # on each rank
     lr: float = 2e-3  # Adam's learning rate for Q and the prior, or for cloning
     cosine_decay: bool = True  # of every learning rate, to zero; for iql, of its actor's alone
-    precision: str = "auto"  # fp32, bf16 (mixed), or auto: bf16 where the hardware gains by it
+    precision: str = "auto"  # baselines but ploff: fp32, bf16, or auto: bf16 where it is faster
     from_run: str | None = None  # skip this phase, and take that run's offline policy

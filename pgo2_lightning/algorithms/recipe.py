@@ -6,11 +6,14 @@ import numpy as np
 
 from pgo2_lightning.algorithms.config import AlgoConfig
 from pgo2_lightning.data.coverage import action_coverage
-from pgo2_lightning.data.spaces import ActionSpace
+from pgo2_lightning.data.spaces import ActionSpace, BoxActions
 from pgo2_lightning.data.table import LogTable, tabulate
 from pgo2_lightning.data.transitions import Transitions
 from pgo2_lightning.errors import UserError
 from pgo2_lightning.networks.config import ModelConfig
+from pgo2_lightning.networks.encoders import is_image
+
+_MOST_ON_IMAGES = 0.4  # rows that are near in pixels are not near in state, so coverage reads high
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,12 @@ class Recipe:
     @classmethod
     def choose(cls, log: Transitions, space: ActionSpace, config: AlgoConfig) -> "Recipe":
         coverage, table = action_coverage(log, space), tabulate(log, space)
+        # Part of each of many actions' ranges is very little of the box.
+        share = (
+            coverage ** max(len(space.low) - 1, 1) if isinstance(space, BoxActions) else coverage
+        )
+        if is_image(log.observations.shape[1:]):
+            share = min(share, _MOST_ON_IMAGES)
         backup = config.backup
         if backup == "tabular" and table is None:
             raise UserError(
@@ -33,11 +42,11 @@ class Recipe:
         if backup == "auto" and table is not None:
             backup = "tabular"
         elif backup == "auto":
-            backup = "max" if coverage >= config.wide_coverage else "in_sample"
+            backup = "max" if share >= config.wide_coverage else "in_sample"
         pull = config.pull
         if pull is None:
             # Tabular targets already rank every unlogged action last.
-            pull = 0.0 if backup == "tabular" else (1 - coverage) / max(coverage, 0.01)
+            pull = 0.0 if backup == "tabular" else (1 - share) / max(share, 0.01)
         bounds = _value_bounds(log, config.gamma)
         # Where the log never varied its action, an advantage is noise, and would only bias μ.
         return cls(coverage, backup, pull, config.prior_sharpness * coverage, bounds, table)

@@ -1,6 +1,7 @@
 """The paper's grid world: a log that never enters the block in which the agent must start."""
 
 import math
+from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
 
@@ -33,7 +34,8 @@ class GridWorld(gym.Env):
         self.action_space = gym.spaces.Discrete(len(MOVES))
         self.layout = layout
         self.dense = reward == "dense"
-        self.start = self.cell = layout.query_start
+        self.start = self.first = self.cell = layout.query_start
+        self.steps = 0
 
     def reward_at(self, cell: Cell) -> float:
         if self.dense:
@@ -44,11 +46,12 @@ class GridWorld(gym.Env):
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[np.ndarray, dict[str, Any]]:
         super().reset(seed=seed)
-        self.cell = (options or {}).get("cell", self.start)
+        self.first = self.cell = (options or {}).get("cell", self.start)
+        self.steps = 0
         return np.array(self.cell, dtype=np.float32), {}
 
     def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
-        self.cell = self.layout.move(self.cell, int(action))
+        self.cell, self.steps = self.layout.move(self.cell, int(action)), self.steps + 1
         arrived = self.cell == self.layout.goal
         return np.array(self.cell, dtype=np.float32), self.reward_at(self.cell), arrived, False, {}
 
@@ -99,15 +102,28 @@ class GridTask(Task):
         )
 
     def controllers(self) -> dict[str, Controller]:
-        steps = self.layout.steps_to(self.layout.goal)
+        layout, steps_to = self.layout, cache(self.layout.steps_to)
 
-        def expert(env: gym.Env, observation: np.ndarray, rng: np.random.Generator) -> int:
-            cell = int(observation[0]), int(observation[1])
-            afters = [self.layout.move(cell, action) for action in range(len(MOVES))]
-            costs = [(steps[after], -self.world.reward_at(after)) for after in afters]
-            return costs.index(min(costs))
+        def best_move(env: Any, cost: Callable[[Cell], Any]) -> int:
+            return min(range(len(MOVES)), key=lambda a: cost(layout.move(env.unwrapped.cell, a)))
 
-        return {"expert": expert}
+        def expert(env: Any, observation: np.ndarray, rng: np.random.Generator) -> int:
+            return best_move(env, lambda c: (steps_to(layout.goal)[c], -self.world.reward_at(c)))
+
+        def behaviour(env: Any, observation: np.ndarray, rng: np.random.Generator) -> int:
+            """The log's walker, let into the block. Each stretch of an episode has its waypoint."""
+            if rng.random() <= _LOG_NOISE:
+                return int(rng.integers(len(MOVES)))
+            world, seen = env.unwrapped, layout.cells(unseen=False)
+            trip = np.random.default_rng([self.seed, *world.first, world.steps // _LOG_EPISODE])
+            to_goal = trip.random() < _LOG_GOAL_SHARE
+            steps = steps_to(layout.goal if to_goal else seen[trip.integers(len(seen))])
+            return best_move(env, lambda cell: steps[cell])
+
+        def straight_to_goal(env: Any, observation: np.ndarray, rng: np.random.Generator) -> int:
+            return best_move(env, partial(math.dist, layout.goal))
+
+        return {"expert": expert, "behaviour": behaviour, "straight_to_goal": straight_to_goal}
 
     def make_log(self) -> Transitions:
         """A noisy walker that visits random seen cells and never steps into the block.

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -23,6 +25,17 @@ def test_the_pull_and_the_backup_follow_the_logs_coverage():
     assert (narrow.backup, middling.backup, wide.backup) == ("in_sample", "max", "max")
     assert narrow.sharpness < 0.2 and wide.sharpness > 0.9
     assert narrow.pull > 5 > middling.pull > 0.1 > wide.pull
+
+
+def test_the_same_coverage_counts_for_less_with_many_actions():
+    log = box_log(0.7)
+    six = Recipe.choose(
+        replace(log, actions=log.actions.repeat(6, 1)),
+        BoxActions((-1,) * 6, (1,) * 6),
+        AlgoConfig(),
+    )
+    assert six.coverage == pytest.approx(Recipe.choose(log, BOX, AlgoConfig()).coverage)
+    assert six.backup == "in_sample" and six.pull == pytest.approx(six.coverage**-5 - 1)
 
 
 def test_a_users_settings_outrank_the_coverage():
