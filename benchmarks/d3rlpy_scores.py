@@ -3,18 +3,14 @@
 PGO2_TEST_DATA is as for real_logs.py. D3RLPY_PYTHON must name a Python that has d3rlpy 2.8.1.
 """
 
-import json
 import os
-import subprocess
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from cells import Cells, command_line, print_table
+from d3rlpy_client import ask_d3rlpy, handed_over
 from real_logs import LOGS, offline
-
-from pgo2_lightning import load_transitions
 
 STEPS, WIDTH, BATCH, LR, TAU, COPY_EVERY = 6000, 64, 128, 1e-3, 0.02, 100
 OURS = [
@@ -63,17 +59,10 @@ def ours(work: Path, log: str, algo: str, seed: int) -> dict[str, Any]:
 
 
 def theirs(work: Path, log: str, algo: str, seed: int) -> dict[str, Any]:
-    rows, saved = load_transitions(log_path(log)), work / f"{LOGS[log][0]}-{seed}.npz"
-    arrays = {name: part for name, part in vars(rows).items() if isinstance(part, np.ndarray)}
-    np.savez(saved, allow_pickle=False, **arrays)
     name, settings = THEIRS[log][algo]
     given = {"name": name, "settings": settings | {"batch_size": BATCH}, "seed": seed}
     given |= {"env_id": LOGS[log][0], "steps": STEPS, "width": WIDTH, "lr": LR}
-    given["reward_scale"] = float(np.square(rows.rewards, dtype=float).mean() ** -0.5)
-    script = Path(__file__).with_name("d3rlpy_side.py")
-    command = [os.environ["D3RLPY_PYTHON"], str(script), str(saved), json.dumps(given)]
-    output = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
-    return json.loads(output.splitlines()[-1])
+    return ask_d3rlpy(work="score", **given, **handed_over(log_path(log), work))
 
 
 def main() -> None:

@@ -1,10 +1,13 @@
-"""d3rlpy's half of a comparison. It runs in d3rlpy's own environment, and prints one JSON line.
+"""d3rlpy's half of each comparison. It runs in d3rlpy's own environment, for `d3rlpy_client.py`.
 
-Its arguments are a log saved by `d3rlpy_scores.py`, and the settings as JSON.
+It reads one request a line, as JSON, and answers each with one line.
 """
 
 import json
+import os
 import sys
+import time
+from functools import cache
 from typing import Any
 
 import d3rlpy
@@ -14,9 +17,11 @@ import torch
 from d3rlpy import algos, preprocessing
 
 
-def replay_buffer(log: Any, discrete: bool) -> Any:
+@cache
+def replay_buffer(path: str) -> Any:
     """d3rlpy takes a next state from the next row, so a cut-off episode gets one row more."""
-    log, episodes, first = dict(log), [], 0
+    log, episodes, first = dict(np.load(path)), [], 0
+    discrete = log["actions"].ndim == 1
     for last in np.flatnonzero(log["terminated"] | log["truncated"]).tolist():
         rows, ended = np.arange(first, last + 1), bool(log["terminated"][last])
         observations = log["observations"][rows]
@@ -32,12 +37,13 @@ def replay_buffer(log: Any, discrete: bool) -> Any:
     )
 
 
-def make(name: str, width: int, lr: float, settings: dict[str, Any]) -> Any:
+def make(given: dict[str, Any]) -> Any:
+    name, width, lr = given["name"], given["width"], given["lr"]
     kind = getattr(algos, f"{name}Config")
     encoder = d3rlpy.models.VectorEncoderFactory([width, width])
     shared = {key: encoder for key in kind.__dataclass_fields__ if key.endswith("encoder_factory")}
     shared |= {key: lr for key in kind.__dataclass_fields__ if key.endswith("learning_rate")}
-    return kind(**shared | settings).create()
+    return kind(**shared | given["settings"]).create(given.get("device", "cpu:0"))
 
 
 def mean_return(algo: Any, env_id: str) -> float:
@@ -54,20 +60,57 @@ def mean_return(algo: Any, env_id: str) -> float:
     return total / len(envs)
 
 
-def main() -> None:
-    log, given = np.load(sys.argv[1]), json.loads(sys.argv[2])
-    torch.set_num_threads(1)
-    d3rlpy.seed(given["seed"])
-    space, scale = gym.make(given["env_id"]).action_space, given["reward_scale"]
+def fit(algo: Any, buffer: Any, steps: int) -> None:
+    quiet = {"logger_adapter": d3rlpy.logging.NoopAdapterFactory(), "show_progress": False}
+    algo.fit(buffer, steps, steps, **quiet)
+
+
+def scaled(given: dict[str, Any]) -> Any:
+    """With states, actions and rewards scaled as ours are."""
+    space = gym.make(given["env_id"]).action_space
     scalers = {"observation_scaler": preprocessing.StandardObservationScaler(eps=0)}
-    scalers["reward_scaler"] = preprocessing.MultiplyRewardScaler(scale)
+    scalers["reward_scaler"] = preprocessing.MultiplyRewardScaler(given["reward_scale"])
     if isinstance(space, gym.spaces.Box):
         scalers["action_scaler"] = preprocessing.MinMaxActionScaler(space.low, space.high)
-    algo = make(given["name"], given["width"], given["lr"], scalers | given["settings"])
-    buffer = replay_buffer(log, isinstance(space, gym.spaces.Discrete))
-    quiet = {"logger_adapter": d3rlpy.logging.NoopAdapterFactory(), "show_progress": False}
-    algo.fit(buffer, given["steps"], given["steps"], **quiet)
-    print(json.dumps({"return": round(mean_return(algo, given["env_id"]), 1)}))
+    return make(given | {"settings": scalers | given["settings"]})
+
+
+def score(given: dict[str, Any]) -> dict[str, Any]:
+    algo = scaled(given)
+    fit(algo, replay_buffer(given["log"]), given["steps"])
+    return {"return": round(mean_return(algo, given["env_id"]), 1)}
+
+
+def race(given: dict[str, Any]) -> dict[str, Any]:
+    """CPU time to the first evaluation that reaches the goal. Evaluations are not counted."""
+    algo, buffer, seconds = scaled(given), replay_buffer(given["log"]), 0.0
+    fit(algo, buffer, 1)  # fits the scalers, and builds the networks
+    for steps in range(given["every"], given["steps"] + 1, given["every"]):
+        start = time.process_time()
+        for _ in range(given["every"]):
+            algo.update(buffer.sample_transition_batch(algo.batch_size))
+        seconds += time.process_time() - start
+        if mean_return(algo, given["env_id"]) >= given["goal"]:
+            return {"updates": steps, "seconds": round(seconds, 1)}
+    return {"updates": None, "seconds": round(seconds, 1)}
+
+
+def rate(given: dict[str, Any]) -> dict[str, Any]:
+    algo, buffer = make(given), replay_buffer(given["log"])
+    fit(algo, buffer, 4)
+    start = time.perf_counter()
+    fit(algo, buffer, given["steps"])  # it reads each loss, and so waits for a GPU
+    return {"rate": given["steps"] / (time.perf_counter() - start)}
+
+
+def main() -> None:
+    answers = os.fdopen(os.dup(1), "w")
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # d3rlpy logs to the standard output
+    torch.set_num_threads(1)
+    for given in map(json.loads, sys.stdin):
+        d3rlpy.seed(given["seed"])
+        work = {"score": score, "race": race, "rate": rate}[given["work"]]
+        print(json.dumps(work(given)), file=answers, flush=True)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Exported against native actions, on 10,000 logged states of briefly trained policies.
+"""Exported against native actions, on 10,000 logged states of briefly trained policies, and speed.
 
 PGO2_TEST_DATA must name a folder that holds d3rlpy/pendulum_random_v1.1.0.h5 and
 d3rlpy/cartpole_v1.1.0.h5. The logs with several actions are of random linear systems.
@@ -6,12 +6,17 @@ d3rlpy/cartpole_v1.1.0.h5. The logs with several actions are of random linear sy
 
 import json
 import os
+import time
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from cells import Cells, command_line, pgo2, print_table, train
+
+from pgo2_lightning.data.storage import open_log
+from pgo2_lightning.runs.export import _FORMATS
 
 FORMATS = ("onnx", "pt2")
 UPDATES = 800
@@ -51,6 +56,17 @@ LOGS = {
 }
 
 
+def latency(kind: str, path: Path, observations: np.ndarray) -> list[float]:
+    """The median and the 99th percentile of one action's time, on one thread."""
+    torch.set_num_threads(1)
+    act, times = _FORMATS[kind][1](path.read_bytes()), []
+    for observation in observations[:: len(observations) // 1000]:
+        start = time.perf_counter()
+        act(observation[None])
+        times.append(1000 * (time.perf_counter() - start))
+    return np.quantile(times, [0.5, 0.99]).round(2).tolist()
+
+
 def measure(work: Path, name: str, seed: int) -> dict[str, Any]:
     run = work / f"{name.partition(',')[0].lower()}-{seed}"
     log = LOGS[name](work=work, seed=seed)
@@ -61,6 +77,7 @@ def measure(work: Path, name: str, seed: int) -> dict[str, Any]:
         report = json.loads(pgo2("export", run, "--format", kind, "--out", out, "--json"))
         keys = "states", "largest_difference", "beyond_tolerance"
         figures[kind] = {key: report[key] for key in keys} | {"bytes": out.stat().st_size}
+        figures[kind]["ms"] = latency(kind, out, open_log(run / "log.npz").observations)
     return figures
 
 
@@ -71,9 +88,10 @@ def main() -> None:
         for seed in arguments.seeds:
             cells.fill(name, seed, partial(measure, cells.work, name, seed))
     print_table(
-        ["Policy", "Seed", *FORMATS],
+        ["Policy", "Seed", *FORMATS, *(f"{kind} ms, median and 99%" for kind in FORMATS)],
         [
             [name, seed, *(f"{figures[kind]['largest_difference']:.2g}" for kind in FORMATS)]
+            + [", ".join(map(str, figures[kind]["ms"])) for kind in FORMATS]
             for name, seeds in cells.read().items()
             for seed, figures in seeds.items()
         ],

@@ -2,6 +2,7 @@
 
 import copy
 from pathlib import Path
+from typing import Self
 
 from torch import Tensor, nn
 
@@ -31,7 +32,7 @@ class ConcavePolicy(Policy):
             return settled_ascent(ascend, objective.prior, self.iterations)[:, 0]
         return greedy(objective, self.iterations).action
 
-    def for_export(self) -> Policy:
+    def for_export(self) -> Self:
         policy = super().for_export()
         policy.stops_early = not self.units.discrete
         return policy

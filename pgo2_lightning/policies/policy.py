@@ -3,7 +3,7 @@
 import copy
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -80,7 +80,7 @@ class Policy(nn.Module):
     def rows_at_once(self) -> int:
         return min(_CHUNK, _CHUNK_CELLS // self.cells() + 1)
 
-    def for_export(self) -> "Policy":
+    def for_export(self) -> Self:
         """A copy on the CPU to be traced. It may reach the same actions by a faster route."""
         return copy.deepcopy(self).cpu().eval().requires_grad_(False)
 

@@ -131,8 +131,10 @@ def _onnx_bytes(program: ExportedProgram, metadata: str) -> bytes:
         assert value.shape is not None
         value.shape = value.shape.copy()
         value.shape[0] = "batch"
-    for part in (*model.graph.all_nodes(), *model.graphs()):
-        part.metadata_props.clear()
+    for graph in model.graphs():
+        graph.metadata_props.clear()
+        for node in graph:
+            node.metadata_props.clear()
     model.metadata_props[_METADATA_KEY] = metadata
     return converted.model_proto.SerializeToString()
 

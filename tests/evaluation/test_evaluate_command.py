@@ -113,3 +113,28 @@ def test_an_adapted_policy_that_leaves_the_log_gets_both_warnings(bandit_run, tm
 def test_mistakes_are_named(bandit_run, flags, message, capsys):
     assert main(["evaluate", str(bandit_run), *flags]) == 2
     assert message in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("flags", ["lsmc", "lstd --incremental", "lstd-lambda --lambda 0.5"])
+def test_least_squares_gives_a_bandits_means_and_says_which_method_it_was(
+    flags, bandit_run, capsys
+):
+    command = ["evaluate", str(bandit_run), "--method", *flags.split()]
+    capsys.readouterr()
+    assert main([*command, "--json"]) == 0
+    report = json.loads(capsys.readouterr().out)
+    assert (report["method"], report["warnings"]) == (flags.split()[0], [])
+    values = report["estimate"]["value"], report["log_estimate"]["value"]
+    assert values == pytest.approx((3000, 2000))
+    assert main(command) == 0
+    assert {1: "by LSMC ", 0: "by LSTD ", 0.5: "by LSTD(0.5) "}[
+        report["lambda"]
+    ] in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    "flags", ["--incremental", "--method lstd --lambda 1", "--method lstd-lambda --lambda 2"]
+)
+def test_a_least_squares_flag_out_of_place_is_refused(flags, bandit_run, capsys):
+    assert main(["evaluate", str(bandit_run), *flags.split()]) == 2
+    assert "goes with --method" in capsys.readouterr().err

@@ -72,3 +72,12 @@ def test_the_datamodule_changes_what_is_learned(run, train, tmp_path):
     assert train(tmp_path, *settings, "datamodule.half_life=0.01", "online.queries=0") == 0
     ours, theirs = (Policy.load(path / "policies" / "offline.pt") for path in (folder, tmp_path))
     assert not torch.equal(ours.network.readout, theirs.network.readout)
+
+
+def test_the_method_trains_asks_and_reads_its_option(run, train, tmp_path):
+    settings = re.findall(r"pgo2 train (algo=greedy_clone.*)", MANUAL)[0].split()
+    assert train(tmp_path / "a", *settings) == 0
+    assert train(tmp_path / "b", *settings, "algo.options.sharpness=0") == 0
+    assert len(journal(tmp_path / "a")) == 12
+    sharp, flat = (load_policy(tmp_path / name).network.head.biases[-1] for name in "ab")
+    assert not torch.equal(sharp, flat)

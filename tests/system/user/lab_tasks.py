@@ -123,3 +123,7 @@ class Pictures(Chain):
 
 class Dial(Chain):
     space, env = BoxActions((10, -1), (30, 0.1)), DialEnv
+
+
+def always_left(observation):
+    return -1
