@@ -30,9 +30,7 @@ class CQLConfig:
 @dataclass
 class BCQConfig:
     perturbation: float = 0.05  # on a box: how far a sample may be moved, in half-ranges
-    pessimism: float = (
-        0.75  # on a box: the lowest critic's share of a target; the highest has the rest
-    )
+    pessimism: float = 0.75  # on a box: the lowest critic's share of a target, against the highest
     samples: int = 10  # on a box: the actions that a target is the best of
     candidates: int = 100  # on a box: the actions that the policy picks the best of
     threshold: float = 0.3  # discrete: an action must be this likely, relative to the likeliest
