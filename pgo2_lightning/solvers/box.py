@@ -14,7 +14,6 @@ ValueAndGradient = Callable[[Tensor], tuple[Tensor, Tensor]]
 _ROUNDING = 1e-6
 _TINY = 1e-12
 _RESOLVED = 3e-6  # over a shorter move, a change of gradient is mostly rounding
-_SETTLED = 1e-5
 _FLAT = 1e3  # a curvature this many times below the estimate counts as none
 
 
@@ -66,7 +65,8 @@ def settled_ascent(objective: ValueAndGradient, start: Tensor, iterations: int) 
     def step(count: Tensor, moving: Tensor, *state: Tensor) -> tuple[Tensor, ...]:
         new, move = _ascend(objective, _Ascent(*state), -1.0, 1.0, first=False)
         action = torch.where(moving, new.action, state[0])
-        moving = moving & (move.abs().amax(-1, keepdim=True) > _SETTLED)
+        # Any longer move may still teach the row that a direction is flat, and send it far.
+        moving = moving & (move.square().sum(-1, keepdim=True) > _RESOLVED**2)
         return count + 1, moving, action, *new[1:]
 
     moving = torch.ones_like(state.radius, dtype=torch.bool)

@@ -24,6 +24,7 @@ evaluation.max_steps=10 report.every=250 run.checkpoint_every=250 algo.target_pe
 solver.iterations=6 solver.train_iterations=4""".split()  # noqa: SIM905
 # A concave Q is nearly linear in the action for its first few hundred updates.
 BENDING = ["offline.steps=900", "offline.batch_size=128", "model.width=96", "model.convex_width=32"]
+BENDING += ["solver.iterations=20"]  # where an unfinished solve stops depends on rounding
 SMALL = """model.conv_channels=[4] model.conv_features=16 online.updates_per_query=2
 evaluation.every=5 online.queries=4""".split()  # noqa: SIM905
 
