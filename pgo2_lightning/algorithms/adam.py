@@ -1,11 +1,24 @@
 """torch's fused Adam, less the Python around it, which costs more than the step itself."""
 
-from collections.abc import Iterable
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.optim import Adam
+
+
+@contextmanager
+def _no_subnormals() -> Iterator[None]:
+    """A dead unit's moments decay into them and stay, and Intel's cores compute on them slowly."""
+    before = sys.float_info.min / 2 == 0  # torch has no getter
+    torch.set_flush_denormal(True)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(before)
 
 
 class FusedAdam(Adam):
@@ -28,6 +41,7 @@ class FusedAdam(Adam):
             rate.fill_(group["lr"])
 
     @torch.no_grad()
+    @_no_subnormals()
     def step(self) -> None:  # type: ignore[override]
         for place, group in enumerate(self.param_groups):
             if moving := [p for p in group["params"] if p.grad is not None]:
@@ -40,7 +54,7 @@ class FusedAdam(Adam):
         steps, means, squares = (
             [state[name] for state in states] for name in ("step", "exp_avg", "exp_avg_sq")
         )
-        torch._foreach_add_(steps, 1)
+        torch._foreach_add_(steps, torch.ones_like(steps[0]), alpha=1)  # a number is cast for each
         torch._fused_adam_(
             *(parameters, [parameter.grad for parameter in parameters], means, squares, [], steps),
             lr=lr,

@@ -40,7 +40,7 @@ class ConcaveMap:
         for layer in self.layers:
             total = linear(actions * layer.action_gate, layer.action_weight) + layer.bias
             if layer.hidden_weight is not None and layer.hidden_gate is not None:
-                total = total + linear(softplus(trace[-1]) * layer.hidden_gate, layer.hidden_weight)
+                total += linear(softplus(trace[-1]) * layer.hidden_gate, layer.hidden_weight)
             trace.append(total)
         return trace
 

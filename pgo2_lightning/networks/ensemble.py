@@ -76,7 +76,8 @@ class _Readout(torch.autograd.Function):
     def forward(context: Any, hidden: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
         context.save_for_backward(hidden, weight)
         with mixed_precision(hidden.device, False):
-            return (weight.mT @ hidden.to(weight.dtype).mT).mT + bias
+            # Intel's BLAS is ten times slower if both factors are transposed views.
+            return (weight.mT.contiguous() @ hidden.to(weight.dtype).mT).mT + bias
 
     @staticmethod
     def backward(context: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:

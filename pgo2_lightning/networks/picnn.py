@@ -25,8 +25,7 @@ class PICNN(nn.Module):
     ) -> None:
         super().__init__()
         units = [width] * depth + [outputs]
-        self.sizes = [action_size * len(units), width * depth, sum(units)]
-        self.units = units
+        self.sizes = [action_size] * len(units) + [width] * depth + units
         self.path = make_path(sum(self.sizes))
         self.action_weights = nn.ParameterList(
             [2 * torch.randn(width, action_size) / action_size**0.5 for _ in range(depth)]
@@ -39,19 +38,21 @@ class PICNN(nn.Module):
             head.bias.zero_()
             # The hidden layers start by passing the action on; the linear term starts near zero.
             head.bias[: action_size * depth] = 1
-            head.weight[action_size * depth : self.sizes[0]] *= 0.1
+            head.weight[action_size * depth : action_size * len(units)] *= 0.1
             head.weight[-outputs:] *= 0.1
 
     def forward(self, features: Tensor, centre: Tensor | None = None) -> ConcaveMap:
-        action_gates, hidden_gates, biases = self.path(features)[:, None].split(self.sizes, -1)
+        parts, count = self.path(features)[:, None].split(self.sizes, -1), len(self.action_weights)
+        if not torch.is_grad_enabled():  # a solver reads them many times
+            parts = tuple(part.contiguous() for part in parts)
         # Non-negative weights cannot cancel, so they scale by fan-in rather than by its root.
         hidden = [softplus(weight) / weight.shape[1] for weight in self.hidden_weights]
         layers = zip(
             self.action_weights,
-            action_gates.chunk(len(self.units), -1),
-            biases.split(self.units, -1),
+            parts[:count],
+            parts[-count:],
             [None, *hidden],
-            [None, *softplus(hidden_gates).chunk(len(hidden), -1)],
+            [None, *(softplus(gate.contiguous()) for gate in parts[count:-count])],
             strict=True,
         )
         return ConcaveMap(tuple(Layer(*layer) for layer in layers), centre)

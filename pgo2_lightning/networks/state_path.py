@@ -29,9 +29,9 @@ def state_path(
     return nn.Sequential(
         *lift,
         nn.Linear(inputs + 2 * fourier_count, width),
-        nn.ReLU(),
+        nn.ReLU(inplace=True),
         nn.Linear(width, width),
         nn.LayerNorm(width),
-        nn.ReLU(),
+        nn.ReLU(inplace=True),
         nn.Linear(width, outputs),
     )

@@ -52,9 +52,10 @@ class Batch:
         return len(self.rewards)
 
     def __getitem__(self, rows: Tensor | slice) -> "Batch":
-        if isinstance(rows, Tensor):
-            rows = rows.to(self.rewards.device)
-        return Batch(*(column[rows] for column in self._columns()))
+        if isinstance(rows, slice):
+            return Batch(*(column[rows] for column in self._columns()))
+        rows = rows.to(self.rewards.device)
+        return Batch(*(column.index_select(0, rows) for column in self._columns()))
 
     def __add__(self, other: "Batch") -> "Batch":
         return Batch(*map(torch.cat, zip(self._columns(), other._columns(), strict=True)))

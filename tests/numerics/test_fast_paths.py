@@ -12,7 +12,7 @@ from pgo2_lightning.networks.ensemble import Ensemble
 from pgo2_lightning.networks.folded import FoldedObjective
 from pgo2_lightning.networks.pgo2 import PGO2Network
 from pgo2_lightning.networks.precision import mixed_precision
-from pgo2_lightning.solvers.box import settled_ascent
+from pgo2_lightning.solvers.box import projected_gradient, settled_ascent
 from pgo2_lightning.solvers.greedy import greedy
 
 
@@ -80,20 +80,45 @@ def test_our_adam_is_torchs():
     torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
 
 
-@pytest.mark.parametrize(("size", "depth", "centred"), [(1, 2, True), (4, 1, False), (6, 3, True)])
-@torch.no_grad()
-def test_the_exported_objective_and_solver_are_the_policys(size, depth, centred, monkeypatch):
-    network = PGO2Network((3,), size, False, ModelConfig(convex_depth=depth, centred=centred))
-    network.pull.fill_(0.05)
-    objective, actions = network.objective(torch.randn(200, 3)), 2 * torch.rand(200, 5, size) - 1
-    ascend = FoldedObjective(objective).value_and_gradient
-    torch.testing.assert_close(ascend(actions), objective.value_and_gradient(actions))
+def test_a_dead_units_moments_reach_zero_and_other_arithmetic_is_left_alone():
+    weight = torch.zeros(40, requires_grad=True)
+    adam = FusedAdam([weight], 0.1)
+    for step in range(200):
+        weight.grad = torch.full_like(weight, 0 if step else 1e-30)
+        adam.step()
+    assert not adam.state[weight]["exp_avg"].any()
+    assert (torch.tensor(1e-38) / 100).item() > 0
 
+
+@pytest.fixture
+def plain_loop(monkeypatch):
     def while_loop(goes_on, step, state):
         while goes_on(*state):
             state = step(*state)
         return state
 
     monkeypatch.setattr(torch, "while_loop", while_loop)  # tests/export traces the real one
+
+
+def test_the_exported_solver_does_not_stop_at_the_foot_of_a_gentle_slope(plain_loop):
+    slopes = torch.logspace(-7, -3, 200)[:, None]
+
+    def ridge(actions):
+        across, along = actions[..., 0] - 0.3, actions[..., 1]
+        return slopes * along - across.square(), torch.stack([-2 * across, slopes], -1)
+
+    start = torch.zeros(200, 1, 2)
+    found = settled_ascent(ridge, start, 20)
+    torch.testing.assert_close(found, projected_gradient(ridge, start, 20)[0], atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize(("size", "depth", "centred"), [(1, 2, True), (4, 1, False), (6, 3, True)])
+@torch.no_grad()
+def test_the_exported_objective_and_solver_are_the_policys(size, depth, centred, plain_loop):
+    network = PGO2Network((3,), size, False, ModelConfig(convex_depth=depth, centred=centred))
+    network.pull.fill_(0.05)
+    objective, actions = network.objective(torch.randn(200, 3)), 2 * torch.rand(200, 5, size) - 1
+    ascend = FoldedObjective(objective).value_and_gradient
+    torch.testing.assert_close(ascend(actions), objective.value_and_gradient(actions))
     found = settled_ascent(ascend, objective.prior, 20)[:, 0]
     torch.testing.assert_close(found, greedy(objective, 20).action, atol=1e-4, rtol=0)
