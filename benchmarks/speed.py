@@ -1,8 +1,9 @@
 """Updates a second, ours through Lightning beside d3rlpy's `fit`, interleaved, on one thread.
 
-State 17, action 6, two layers of 256, batch 256; PGO² has its own default sizes. A seed is one
-round of every cell. D3RLPY_PYTHON must name a Python that has d3rlpy 2.8.1. With PGO2_GPU=1 both
-sides run on the GPU, ours also as CUDA graphs, and the cells go to speed_gpu.json.
+State 17, action 6, two layers of 256, batch 256; PGO² has its own default sizes. Ours runs in fp32,
+and in mixed precision if the hardware has bfloat16. A seed is one round of every cell.
+D3RLPY_PYTHON must name a Python that has d3rlpy 2.8.1. With PGO2_GPU=1 both sides run on the GPU,
+ours also as CUDA graphs, and the cells go to speed_gpu.json.
 """
 
 import os
@@ -16,6 +17,8 @@ from cells import Cells, command_line, print_table
 from d3rlpy_client import ask_d3rlpy, handed_over
 from stopwatch import random_log, timed
 
+from pgo2_lightning.networks.precision import has_bf16
+
 GPU = bool(os.environ.get("PGO2_GPU"))
 # d3rlpy's name and settings, and how many updates are timed.
 METHODS: dict[str, tuple[str, dict[str, Any], int]] = {
@@ -26,7 +29,9 @@ METHODS: dict[str, tuple[str, dict[str, Any], int]] = {
     "bear": ("BEAR", {"warmup_steps": 0}, 60),
     "bcq": ("BCQ", {"n_action_samples": 10}, 60),
 }
-FORMS = {"fp32": ["offline.precision=fp32"], "default": []}
+MIXED = has_bf16(torch.device("cuda" if GPU else "cpu"))
+FORMS = {"fp32": ["offline.precision=fp32"]}
+FORMS |= {"mixed": []} if MIXED else {}
 FORMS |= {"graphs": ["trainer.cuda_graphs=true"]} if GPU else {}
 OURS = ["algo.bear.warm_up=0", f"trainer.accelerator={'gpu' if GPU else 'cpu'}"]
 
@@ -58,12 +63,15 @@ def one_round(cells: Cells, seed: int) -> None:
         for form, own in FORMS.items():
             run = partial(timed, cells.work, longer * steps, *OURS, *own)
             fill(f"{algo}, {form}", partial(run, f"algo={algo}", "model.width=256"))
-            if algo == "cql" and form != "fp32":
+            if algo == "cql" and form != "mixed":
                 fill(f"pgo2, {form}", partial(timed, cells.work, longer * 300, *OURS, *own))
+        fill(
+            f"{algo}, as shipped", partial(timed, cells.work, longer * steps, *OURS, f"algo={algo}")
+        )
 
 
 def main() -> None:
-    arguments = command_line(__doc__, seeds=[0, 1, 2])
+    arguments = command_line(__doc__, seeds=[0, 1, 2, 3, 4])
     torch.set_num_threads(1)
     cells = Cells("speed_gpu" if GPU else "speed", arguments)
     for seed in arguments.seeds:
@@ -81,14 +89,20 @@ def main() -> None:
                 column(f"{algo.replace('pgo2', 'cql')}, d3rlpy", "rate"),
             )
             ratios = sorted(a / b for a, b in zip(ours, theirs, strict=True))
-            best = peaks["fp32" if form == "fp32" or algo == "pgo2" else "bf16"]
+            best = peaks["bf16" if MIXED and form != "fp32" and algo != "pgo2" else "fp32"]
             rates = [f"{median(side):.1f}" for side in (ours, theirs)]
             spread = f"{median(ratios):.2f} ({ratios[0]:.2f} to {ratios[-1]:.2f})"
             shares = median(column(row, "outside")), median(column(row, "gflops")) / best
             table.append([algo, form, *rates, spread, *(f"{share:.0%}" for share in shares)])
     header = ["Method", "Precision", "Ours", "d3rlpy", "Ratio", "Outside the update", "Of peak"]
     print_table(header, table)
-    print(f"\nPeak GFLOP/s: {peaks}")
+    print(f"\nPeak GFLOP/s: {peaks}\n")
+    shipped = {algo: partial(column, f"{algo}, as shipped") for algo in METHODS}
+    table = [
+        [algo, f"{median(read('rate')):.0f}", f"{median(read('outside')):.0%}"]
+        for algo, read in shipped.items()
+    ]
+    print_table(["At its default width", "Updates a second", "Outside the update"], table)
 
 
 if __name__ == "__main__":
