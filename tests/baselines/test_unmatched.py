@@ -75,6 +75,8 @@ def test_ploffs_metric_reaches_the_exact_one(mdp, build, train):
         exact = gaps + 0.5 * states[successors][:, :, successors]
     settings = f"algo=ploff {QUICK} metric.gamma=0.5 metric.lr=3e-3 offline.steps=2500"
     algorithm = train(build(log, problem.space, settings), 500)
+    algorithm.set_rates(0.1)
+    train(algorithm, 150)
     states = algorithm.units.state(torch.tensor(problem.observations[:-1]))
     phi = algorithm.metric.phi(states, torch.eye(2).expand(3, 2, 2)).detach().view(6, -1)
     # A sum of distances need not be Euclidean, so no embedding is exact.

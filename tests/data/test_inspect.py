@@ -79,7 +79,7 @@ VALVE = BoxActions((0.0,), (100.0,))
 
 
 def warnings(change, space=VALVE):
-    return summarise(load_transitions(HEALTHY | change), space)["warnings"]
+    return summarise(load_transitions(HEALTHY | change), space, 0.99)["warnings"]
 
 
 def test_a_healthy_log_draws_no_warning():

@@ -21,7 +21,7 @@ def required(lines):
     for requirement in map(Requirement, lines):
         if requirement.name == PROJECT["name"]:
             names |= required(line for extra in requirement.extras for line in EXTRAS[extra])
-        else:
+        elif not requirement.extras:  # gymnasium[mujoco] adds to a package that is there already
             names.add(canonicalize_name(requirement.name))
     return names
 

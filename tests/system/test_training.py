@@ -60,7 +60,7 @@ def test_from_run_skips_training_and_ends_the_same(lab, finished, capsys):
     assert lab.train("Tank", f"offline.from_run={source.run}", "model.width=8") == 2
     assert "model.width=16" in capsys.readouterr().err
     assert lab.train("Tank", f"offline.from_run={source.run}") == 0
-    assert not (lab.run / "checkpoints/offline.ckpt").exists()
+    assert "loss/q" in set(source.events().Tags()["scalars"]) - set(lab.events().Tags()["scalars"])
     assert lab.outcome() == source.outcome()
 
 
