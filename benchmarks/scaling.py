@@ -1,10 +1,10 @@
 """What a larger log costs, in updates, memory and queries; and what a second rank gains.
 
-The logs are random numbers, with 17 observation and 6 action columns. Unix only.
+The logs are random numbers, with 17 observation and 6 action columns. Linux only.
 """
 
 import json
-import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -33,7 +33,10 @@ STEPS, QUERIES = 400, 20
 class Reporting(Stopwatch):
     def on_train_end(self, trainer: Trainer, module: Any) -> None:
         if trainer.is_global_zero:
-            (Path(trainer.default_root_dir) / "watch.json").write_text(json.dumps(self.figures))
+            # getrusage's peak starts from the parent's size.
+            peak = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]
+            figures = {"rate": self.figures["rate"], "MB": int(peak) * 1024 / 1e6}
+            (Path(trainer.default_root_dir) / "watch.json").write_text(json.dumps(figures))
 
 
 def train_apart(run: Path, log: Path, devices: int) -> dict[str, float]:
@@ -41,9 +44,8 @@ def train_apart(run: Path, log: Path, devices: int) -> dict[str, float]:
     settings += [f"offline.steps={WARM_UP + STEPS + 1}", f"trainer.devices={devices}"]
     settings += ["report.progress=false", "callbacks.watch=scaling.Reporting"]
     command = [sys.executable, "-m", "pgo2_lightning", "train", *settings]
-    process = subprocess.Popen(command, cwd=Path(__file__).parent, stdout=subprocess.DEVNULL)
-    peak = os.wait4(process.pid, 0)[2].ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    return {"rate": json.loads((run / "watch.json").read_text())["rate"], "MB": peak / 1e6}
+    subprocess.run(command, cwd=Path(__file__).parent, stdout=subprocess.DEVNULL, check=True)
+    return json.loads((run / "watch.json").read_text())
 
 
 def time_queries(folder: RunFolder) -> dict[str, float]:
