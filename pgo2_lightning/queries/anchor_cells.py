@@ -20,7 +20,7 @@ class AnchorCells:
 
     def __init__(self, states: Tensor, rows: Tensor) -> None:
         """`rows` come in random order, so the first of each cell are a fair sample."""
-        points = states.flatten(1)[rows]
+        points = states.flatten(1).index_select(0, rows)
         if points.shape[1] > _MOST_DIRECTIONS:
             sample = points[: 8 * _GLANCE]
             directions = torch.linalg.svd(sample - sample.mean(0), full_matrices=False).Vh
@@ -28,15 +28,21 @@ class AnchorCells:
         splits = min(_MOST_SPLITS, max(len(rows) // _SMALLEST_CELL, 1).bit_length() - 1)
         padded = -(-len(rows) // 2**splits) * 2**splits  # so a few rows stand twice
         places = (torch.arange(padded, device=rows.device) % len(rows))[None]
+        space = points.new_empty(padded, points.shape[1])
+
+        def gather(places: Tensor) -> Tensor:
+            torch.index_select(points, 0, places.flatten(), out=space)
+            return space.view(*places.shape, -1)
+
         for _ in range(splits):
-            members = points[places]
+            members = gather(places)
             sample = members[:, :_GLANCE] - members[:, :_GLANCE].mean(1, keepdim=True)
             along = (torch.linalg.eigh(sample.mT @ sample)[1][..., -1:].mT @ members.mT)[:, 0]
             size = places.shape[1] // 2
             lower = along.topk(size, largest=False, sorted=False).indices
             lower = torch.zeros_like(along, dtype=torch.bool).scatter_(1, lower, True)
             places = torch.cat([places[half].view(-1, size) for half in (lower, ~lower)])
-        self.rows, self.offsets = rows[places], points[places]
+        self.rows, self.offsets = rows[places], gather(places)
         self.offsets -= self.offsets[:, :_FITTED].mean(1, keepdim=True)
         sample = self.offsets[:, :_FITTED]
         gram = sample.mT @ sample
