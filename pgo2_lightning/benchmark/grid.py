@@ -73,6 +73,8 @@ def read_grid(name: str) -> Grid:
 
 
 def _grid(tree: dict[str, Any]) -> Grid:
+    if not tree:
+        raise UserError("it is empty.")
     for section in tree.keys() - set(_SECTIONS):
         raise unknown_name("section", section, _SECTIONS)
     parts: dict[str, Any] = {

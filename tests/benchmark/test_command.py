@@ -2,9 +2,13 @@ import csv
 import json
 import shutil
 from contextlib import chdir
+from dataclasses import replace
 
 import pytest
 
+from pgo2_lightning.benchmark.records import Store
+from pgo2_lightning.benchmark.report.figures import scores_figure
+from pgo2_lightning.benchmark.report.results import Results
 from pgo2_lightning.cli.main import main
 
 MINE = "=1+1 | <b>_&"
@@ -57,6 +61,19 @@ def test_the_tables_hold_the_cells_means_under_each_protocol(whole):
         assert float(row["gridworld, unseen"]) == pytest.approx(sum(scores) / 2, rel=1e-5)
         assert float(row["gridworld, unseen low"]) <= min(scores)
         assert row["Queries"] == stage[1:]
+
+
+def test_scores_that_are_all_zero_get_a_plain_axis(whole):
+    found, zero = Results.read(Store(whole.out)), {"unseen": {"score": 0.0, "return": 0.0}}
+    records = {cell: replace(record, starts=zero) for cell, record in found.records.items()}
+    low, high = scores_figure(Results(found.plan, records)).axes[0].get_xlim()
+    assert low < -0.01 and high > 0.01
+
+
+def test_an_empty_grid_is_refused(bench, capsys):
+    (bench.path / "grid.yaml").write_text("# tasks: [maze2d]\n")
+    assert bench.call("grid.yaml") == 2
+    assert "grid.yaml: it is empty" in capsys.readouterr().err
 
 
 def test_a_label_stays_text(whole):
@@ -126,7 +143,7 @@ def test_a_mistake_is_named_before_anything_is_written(arguments, words, bench, 
     assert not (bench.path / "runs").exists()
 
 
-@pytest.mark.parametrize(("preset", "cells"), [("quick", 132), ("paper", 2480)])
+@pytest.mark.parametrize(("preset", "cells"), [("quick", 198), ("paper", 2480)])
 def test_each_preset_composes(preset, cells, bench, capsys):
     assert bench.call(preset, "--dry-run") == 0
     assert f"{cells:,} cells" in capsys.readouterr().out

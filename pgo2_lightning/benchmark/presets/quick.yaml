@@ -5,10 +5,10 @@ note: >-
 
 tasks:
   gridworld: {}
-  maze2d: {task.maze: umaze, task.log_rows: 20000, evaluation.max_starts: 3}
+  maze2d: {task.maze: umaze, task.log_rows: 20000, evaluation.max_starts: 3, solver.iterations: 4}
 methods: [pgo2, bear, cql, ploff, o2rl, bc]
 budgets: [20, 60]
-seeds: [100, 101]
+seeds: [100, 101, 102]
 
 settings:
   offline.steps: 600

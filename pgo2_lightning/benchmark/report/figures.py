@@ -35,6 +35,8 @@ def scores_figure(results: Results) -> Figure:
             axes.set(ylim=(len(methods) - 0.4, -0.6), xlabel=_measure(results, task))
             axes.set_title(f"{task}, M = {results.middle}: {protocol}")
             axes.axvline(0, color="0.5", lw=0.6)
+        if np.ptp(row[0].get_xlim()) < 1e-12:  # all are 0, and the line's rounding sets the scale
+            row[0].set_xlim(-1, 1)
     key = {"a seed": _SEED, "95% interval of the mean": {"color": "black", "lw": 1}}
     key |= {"M = 0": _BEFORE} if results.largest else {}
     _legend(figure, key | ({"no-new-data control": _CONTROL} if results.has_control else {}))
