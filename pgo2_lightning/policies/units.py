@@ -111,7 +111,7 @@ class Units(nn.Module):
     def state(self, observations: Tensor) -> Tensor:
         states = (observations - self.mean).div_(self.spread)
         if observations.is_floating_point():
-            states = states.nan_to_num(0.0).clamp(-_FARTHEST_STATE, _FARTHEST_STATE)
+            states = states.nan_to_num_(0.0).clamp_(-_FARTHEST_STATE, _FARTHEST_STATE)
         if self.encoder is None:
             return states
         with torch.no_grad():

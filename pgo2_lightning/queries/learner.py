@@ -52,7 +52,8 @@ class OnlineLearner(Learner):
         super().__init__(copy.deepcopy(offline), log, online, seed)
         self.strategy = make_strategy(online.strategy)
         self._stride = len(log) // _MOST_IMAGES + 1 if images else 1
-        self._logged = Batch.of(log, offline.units, np.arange(0, len(log), self._stride))
+        rows = np.arange(0, len(log), self._stride) if images else None
+        self._logged = Batch.of(log, offline.units, rows)
         self.support = Support(self._logged.states, seed)
         self.anchors = AnchorIndex(self.policy.network, self._logged.states, online, solver, seed)
         self.update = MetricUpdate(self.policy, offline, self._logged, online, metric)
