@@ -4,6 +4,7 @@ PGO2_TEST_DATA is as for real_logs.py. D3RLPY_PYTHON must name a Python that has
 """
 
 import os
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,6 @@ STEPS, WIDTH, BATCH, LR, TAU, COPY_EVERY = 6000, 64, 128, 1e-3, 0.02, 100
 OURS = [
     *(f"offline.steps={STEPS}", f"model.width={WIDTH}", f"offline.batch_size={BATCH}"),
     *(f"offline.lr={LR}", f"algo.actor_lr={LR}", "offline.cosine_decay=false"),
-    "offline.precision=fp32",
     *(f"algo.tau={TAU}", f"algo.copy_every={COPY_EVERY}", "algo.bcq.candidates=10"),
 ]
 # At their usual weights the first four learn little from a random log, which would compare nothing.
@@ -29,6 +29,7 @@ LOOSER = {
     "bear, loose": "algo.bear.threshold=10",
 }
 MORE_SEEDS = {"td3bc": [103, 104, 105, 106, 107]}  # its first three did not overlap
+ALSO_MIXED = ("td3bc", "iql", "cql", "bcq")  # on Pendulum; with no bfloat16, torch emulates it
 _BOX = {"tau": TAU}
 _DISCRETE = {"target_update_interval": COPY_EVERY, "n_critics": 2}
 _BEAR = _BOX | {"initial_temperature": 1e-30, "temp_learning_rate": 0, "warmup_steps": STEPS // 10}
@@ -54,12 +55,12 @@ def log_path(log: str) -> Path:
     return Path(os.environ["PGO2_TEST_DATA"]) / "d3rlpy" / LOGS[log][1]
 
 
-def ours(work: Path, log: str, algo: str, seed: int) -> dict[str, Any]:
+def ours(work: Path, log: str, algo: str, seed: int, precision: str = "fp32") -> dict[str, Any]:
     env_id = LOGS[log][0]
-    folder = work / f"{env_id}-{algo.replace(', ', '-')}-{seed}"
+    folder = work / f"{env_id}-{algo.replace(', ', '-')}-{precision}-{seed}"
     looser = [LOOSER[algo]] if algo in LOOSER and env_id == "Pendulum-v1" else []
-    named = f"algo={algo.partition(',')[0]}"
-    results = offline(folder, env_id, log_path(log), seed, named, *OURS, *looser)
+    named = f"algo={algo.partition(',')[0]}", f"offline.precision={precision}"
+    results = offline(folder, env_id, log_path(log), seed, *named, *OURS, *looser)
     return {"return": round(results["offline"]["return"], 1)}
 
 
@@ -73,17 +74,22 @@ def theirs(work: Path, log: str, algo: str, seed: int) -> dict[str, Any]:
 def main() -> None:
     arguments = command_line(__doc__, seeds=[100, 101, 102])
     cells, table = Cells("d3rlpy_scores", arguments), []
+
+    def returns(side: str, measure: Callable, log: str, algo: str, seeds: list[int]) -> list[float]:
+        row = f"{log}, {algo}, {side}"
+        for seed in seeds:
+            cells.fill(row, seed, partial(measure, cells.work, log, algo, seed))
+        return [cells.read()[row][str(seed)]["return"] for seed in seeds]
+
     for log, algo in ((log, algo) for log, algos in THEIRS.items() for algo in algos):
-        returns, seeds = [], sorted({*arguments.seeds, *MORE_SEEDS.get(algo, [])})
-        for side, measure in (("ours", ours), ("d3rlpy", theirs)):
-            row = f"{log}, {algo}, {side}"
-            for seed in seeds:
-                cells.fill(row, seed, partial(measure, cells.work, log, algo, seed))
-            returns.append([cells.read()[row][str(seed)]["return"] for seed in seeds])
-        overlap = max(map(min, returns)) <= min(map(max, returns))
-        listed = [", ".join(map(str, side)) for side in returns]
-        table.append([log, algo, *listed, "yes" if overlap else "no"])
-    print_table(["Log", "Method", "Ours", "d3rlpy", "Ranges overlap"], table)
+        seeds = sorted({*arguments.seeds, *MORE_SEEDS.get(algo, [])})
+        both = returns("ours", ours, log, algo, seeds), returns("d3rlpy", theirs, log, algo, seeds)
+        overlap = max(map(min, both)) <= min(map(max, both))
+        wanted = arguments.seeds if algo in ALSO_MIXED and log != "CartPole" else []
+        mixed = returns("mixed", partial(ours, precision="bf16"), log, algo, wanted)
+        listed = [", ".join(map(str, side)) for side in (*both, mixed)]
+        table.append([log, algo, *listed[:2], "yes" if overlap else "no", listed[2]])
+    print_table(["Log", "Method", "Ours", "d3rlpy", "Ranges overlap", "Ours, mixed"], table)
 
 
 if __name__ == "__main__":
