@@ -1,5 +1,6 @@
 # make demo   set up, and train on the grid world; ARGS="seed=1" passes settings on
 # make test   set up with the dev extra, and run the tests; ARGS="tests/data" picks some
+# make gpu    the GPU tests, then the speed benchmark; D3RLPY_PYTHON names a Python with d3rlpy
 # make lint   ruff, mypy and the import layers
 
 PYTHON ?= python3
@@ -9,7 +10,7 @@ WORKERS ?= 2
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test lint
+.PHONY: demo test gpu lint
 
 demo: $(VENV)/.runtime
 	$(BIN)/python train.py $(ARGS)
@@ -17,6 +18,11 @@ demo: $(VENV)/.runtime
 # A file's tests stay on one worker, because they share trained runs.
 test: $(VENV)/.dev
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses $(WORKERS) --dist loadfile $(ARGS)
+
+gpu: $(VENV)/.dev
+	$(BIN)/python -c 'import sys, torch; sys.exit(not torch.cuda.is_available() and "No CUDA device.")'
+	$(BIN)/python -m pytest -m gpu
+	PGO2_GPU=1 $(BIN)/python benchmarks/speed.py --again
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
