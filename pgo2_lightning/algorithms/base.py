@@ -19,6 +19,7 @@ from pgo2_lightning.data.transitions import Transitions
 from pgo2_lightning.datamodules.offline import Minibatch
 from pgo2_lightning.losses.config import MetricConfig
 from pgo2_lightning.networks.config import ModelConfig
+from pgo2_lightning.policies.batch import Buffer, buffer_of
 from pgo2_lightning.policies.policy import Policy
 from pgo2_lightning.policies.units import Units
 from pgo2_lightning.queries.config import OnlineConfig
@@ -65,6 +66,14 @@ class Algorithm(LightningModule):
         """One update, and its losses by TensorBoard tag."""
         raise NotImplementedError
 
+    def buffer(self, log: Transitions) -> Buffer:
+        """What the datamodule draws its rows from, once the module is on its device."""
+        return buffer_of(log, self.units)
+
+    def progress(self, step: int) -> float:
+        """From 0 to 1, along the learning rates' decay."""
+        return step / self.steps
+
     def q_values(self, states: Tensor, actions: Tensor) -> Tensor | None:
         """Its estimate of each row's return, in the user's units, if it has one."""
         return None
@@ -104,7 +113,7 @@ class Algorithm(LightningModule):
 
     def training_step(self, batch: Minibatch) -> Figures:
         if self.given.offline.cosine_decay:
-            self.set_rates((1 + math.cos(math.pi * batch.step / self.steps)) / 2)
+            self.set_rates((1 + math.cos(math.pi * self.progress(batch.step))) / 2)
         for optimizer in self.adams if self.replays else ():
             optimizer.upload_rate()
         # The stream is named for PGO²'s use of it. Another name would change every seeded result.

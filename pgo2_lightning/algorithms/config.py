@@ -23,8 +23,10 @@ class AlgoConfig:
     gamma: float = 0.99  # the discount
     target_period: int = 10  # T₀: steps between target copies, and between metric updates
     backup: str = "auto"  # max, in_sample, tabular, or auto: chosen from the log's coverage
-    wide_coverage: float = 0.5  # below this share of the actions, auto picks in_sample
-    expectile: float = 0.7  # of the in-sample backup, and of IQL
+    wide_coverage: float = 0.75  # below this share of the actions, auto picks in_sample
+    expectile: float = 0.8  # of the in-sample backup, and of IQL
+    return_steps: int = 5  # with model.dueling: the rewards in a target, before the value
+    avoid_edges: bool = True  # with model.dueling: expect no more than the mean where the log stops
     pull: float | None = None  # toward the prior; 0 for none; null: (1 − share) / share
     prior_sharpness: float = 1.0  # times coverage: of the prior's advantage weights; 0 clones
     soft_backup: bool = True  # discrete actions, max backup: the pull also softens the maximum

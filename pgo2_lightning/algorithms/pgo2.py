@@ -1,6 +1,7 @@
 """Algorithm 1: offline training of Q, Φ and Ψ."""
 
 import copy
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import torch
@@ -44,10 +45,10 @@ class PGO2(Algorithm):
     exact: Tensor
     row_states: Tensor
 
-    def __init__(self, setup: Setup) -> None:
+    def __init__(self, setup: Setup, recipe: Recipe) -> None:
         super().__init__(setup)
         algo, self.metric, self.solver = setup.algo, setup.metric, setup.solver
-        self.recipe = recipe = Recipe.choose(setup.log, setup.units.space, algo)
+        self.recipe = recipe
         model = recipe.model(setup.model)
         self.policy = policy = ConcavePolicy(setup.units, model, setup.solver.iterations)
         self.target = copy.deepcopy(policy.network).requires_grad_(False)
@@ -59,11 +60,16 @@ class PGO2(Algorithm):
             self.register_buffer("exact", policy.units.value.value(exact).float(), False)
             self.register_buffer("row_states", torch.tensor(recipe.table.row_states), False)
         group = policy.network.group
-        self.q_adam = self.adam(group("q", "prior"))
+        self.q_adam = self.adam(group("q", "prior", "value"))
         self.q_adam.add(group("shared"), setup.offline.lr * algo.shared_lr_share)
         self.metric_adam = self.adam(group(*METRIC_GROUPS), self.metric.lr)
         self.gaps: Tensor | None = None  # the solver's, for this period's rows
         self._solved: tuple[Batch, Targets] | None = None
+
+    @cached_property
+    def learning(self) -> ConcavePolicy:
+        """The policy, as it reads the states of a minibatch."""
+        return self.policy
 
     def findings(self) -> dict[str, Any]:
         return {name: getattr(self.recipe, name) for name in ("coverage", "backup", "pull")}
@@ -155,7 +161,7 @@ class PGO2(Algorithm):
         figures, generator = {}, self.noise.generator
         for _ in range(self.metric.updates):
             batch = stack.sample(self.metric.batch_size, generator)
-            phi_loss, psi_loss = metric_losses(self.policy, batch, self.metric, generator)
+            phi_loss, psi_loss = metric_losses(self.learning, batch, self.metric, generator)
             self.descend(self.metric_adam, phi_loss + psi_loss)
             figures = {"loss/phi": phi_loss, "loss/psi": psi_loss}
         return figures

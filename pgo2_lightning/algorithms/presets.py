@@ -10,6 +10,7 @@ AS_PRINTED: Settings = {
     "algo.soft_backup": False,
     "algo.shared_lr_share": 1.0,
     "model.centred": False,
+    "model.dueling": False,
     "model.fourier_features": 0,
     "metric.gamma": None,
     "online.avoid_repeats": False,
@@ -21,12 +22,20 @@ AS_PRINTED: Settings = {
 
 BASELINE: Settings = {"offline.lr": 3e-4, "offline.cosine_decay": False, "offline.steps": 10_000}
 CLONING = BASELINE | {"offline.lr": 1e-3}
-IQL = BASELINE | {"offline.cosine_decay": True}
+IQL = BASELINE | {"offline.cosine_decay": True, "algo.expectile": 0.7}
 BCQ = BASELINE | {"offline.lr": 1e-3, "algo.actor_lr": 1e-3}
 PLOFF = BASELINE | {"model.embedding_size": 32, "metric.sampled_actions": 16}
 LSPI: Settings = {"offline.steps": 50, "online.updates_per_query": 2}
 VI_LCB: Settings = {"offline.steps": 2000, "online.updates_per_query": 200}
 Q_LCB: Settings = {"offline.steps": 50, "online.updates_per_query": 2}
+
+# What a method needs on a domain to reach its plateau. These come after the task's preset.
+LENGTHS: dict[tuple[str, str], Settings] = {
+    ("pgo2", "maze2d"): {"offline.steps": 10_000},
+    ("pgo2", "walker2d"): {"offline.steps": 20_000},
+    ("pgo2", "power"): {"offline.steps": 5000},
+    ("pgo2", "breakout"): {"offline.batch_size": 256},
+}
 
 _MILLION = {"offline.steps": 1_000_000, "evaluation.every": 50_000, "model.width": 256}
 _CQL = _MILLION | {"model.depth": 3, "algo.actor_lr": 1e-4}

@@ -1,5 +1,6 @@
 """The methods by name. Nothing here imports torch, so that a config is checked quickly."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
@@ -10,7 +11,7 @@ from pgo2_lightning.errors import Unsuited
 from pgo2_lightning.plugins import load_class
 
 if TYPE_CHECKING:
-    from pgo2_lightning.algorithms.base import Algorithm
+    from pgo2_lightning.algorithms.base import Algorithm, Setup
 
 
 @dataclass(frozen=True)
@@ -24,10 +25,11 @@ class Entry:
     queries: str = "steps"  # what a query gives it: steps, labels (an expert's), or nothing
 
 
+_PGO2 = "variants:make_pgo2"
 _COUNTS = "it counts how often each state and action recur"
 ALGORITHMS: dict[str, Entry] = {
-    "pgo2": Entry("pgo2:PGO2", "pgo2:PGO2"),
-    "pgo2_paper": Entry("pgo2:PGO2", "pgo2:PGO2", presets.AS_PRINTED),
+    "pgo2": Entry(_PGO2, _PGO2),
+    "pgo2_paper": Entry(_PGO2, _PGO2, presets.AS_PRINTED),
     "bear": Entry("bear:BEAR", "bear:DiscreteBEAR", presets.BASELINE),
     "cql": Entry("cql:CQL", "cql:DiscreteCQL", presets.BASELINE),
     "ploff": Entry("ploff:PLOFF", "ploff:DiscretePLOFF", presets.PLOFF),
@@ -51,14 +53,15 @@ def entry_of(config: AlgoConfig) -> Entry:
 
 
 def preset_of(config: AlgoConfig, task: str) -> tuple[dict[str, Any], dict[str, Any]]:
-    """What `algo=NAME` sets before the task's preset, and what `algo.preset` sets after it."""
+    """What `algo=NAME` sets before the task's preset, and what it sets after it."""
     published = presets.PUBLISHED.get(config.name, {})
     if task == "breakout":
         published = published | presets.PUBLISHED_ATARI.get(config.name, {})
-    return entry_of(config).preset, published if config.preset == "published" else {}
+    length = presets.LENGTHS.get((config.name, task), {})
+    return entry_of(config).preset, length | (published if config.preset == "published" else {})
 
 
-def algorithm_class(name: str, discrete: bool) -> type["Algorithm"]:
+def algorithm_class(name: str, discrete: bool) -> Callable[["Setup"], "Algorithm"]:
     """A built-in method's class for these actions, or a user's, named as `module.Class`."""
     if name not in ALGORITHMS:
         from pgo2_lightning.algorithms.base import Algorithm

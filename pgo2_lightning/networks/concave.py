@@ -87,6 +87,12 @@ class ConcaveMap:
         )
         return replace(self, layers=(*self.layers[:-1], folded))
 
+    def raised(self, amounts: Tensor) -> "ConcaveMap":
+        """Plus one amount for each state."""
+        last = self.layers[-1]
+        last = last._replace(bias=last.bias - amounts[:, None, None])
+        return replace(self, layers=(*self.layers[:-1], last))
+
 
 @dataclass(frozen=True)
 class ConcaveSum:

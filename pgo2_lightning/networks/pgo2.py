@@ -18,17 +18,22 @@ _GROUPS = {
     "phi": ("phi_own", "absorbing_phi"),
     "psi": ("psi_path", "absorbing_psi"),
     "prior": ("prior_path",),
+    "value": ("value_path",),
+    "encoder": ("encoder",),
 }
 
 
 class PGO2Network(nn.Module):
     """Q = w⁺·shared + own, Φ = shared + own, Ψ, and the prior μ with its state value.
 
+    A dueling Q is V + unit × that sum, with a V of its own.
+
     States are standardised. Actions lie in [−1, 1], or are one-hot. Every method but `encode`
     takes encoded features.
     """
 
     pull: Tensor
+    unit: Tensor
 
     def __init__(
         self, state_shape: tuple[int, ...], action_size: int, discrete: bool, config: ModelConfig
@@ -63,10 +68,12 @@ class PGO2Network(nn.Module):
         self.absorbing_phi = nn.Parameter(torch.zeros(size))
         self.absorbing_psi = nn.Parameter(torch.zeros(size))
         self.prior_path = detailed_path(action_size + 1)
+        self.value_path = detailed_path(1) if config.dueling else None
         self.register_buffer("pull", torch.zeros(()))
+        self.register_buffer("unit", torch.ones(()), persistent=config.dueling)
 
     def group(self, *names: str) -> list[nn.Parameter]:
-        """The parameters of the named groups: shared, q, phi, psi, prior."""
+        """The parameters of the named groups: shared, q, phi, psi, prior, value, encoder."""
         owners = {owner for name in names for owner in _GROUPS[name]}
         return [p for name, p in self.named_parameters() if name.partition(".")[0] in owners]
 
@@ -87,14 +94,26 @@ class PGO2Network(nn.Module):
         action, value = outputs[:, :-1], outputs[:, -1]
         return action.log_softmax(-1) if self.discrete else action, value
 
+    def value(self, features: Tensor) -> Tensor:
+        """A dueling Q's V."""
+        assert self.value_path is not None
+        return self.value_path(features if self.prior_trains_encoder else features.detach())[:, 0]
+
+    def advantage(self, features: Tensor, prior: Tensor) -> ConcaveSum:
+        """w⁺·shared + own: all of Q, or a dueling Q's advantage."""
+        shared = self.shared(features).mixed(softplus(self.readout) / len(self.readout))
+        centre = prior.detach().clamp(-1, 1)[:, None] if self.centred else None
+        return ConcaveSum((shared, self.q_own(features, centre)))
+
     def objective(self, features: Tensor, prior: Tensor | None = None) -> ActionObjective:
         """Q(s, ·) with its pull toward the prior. Pass `prior` if it is already computed."""
-        prior = (self.prior(features)[0] if prior is None else prior)[:, None]
-        if not self.discrete:
-            prior = prior.clamp(-1, 1)
-        shared = self.shared(features).mixed(softplus(self.readout) / len(self.readout))
-        own = self.q_own(features, prior.detach() if self.centred else None)
-        return ActionObjective(ConcaveSum((shared, own)), prior, self.pull, self.discrete)
+        prior = self.prior(features)[0] if prior is None else prior
+        bounded = prior if self.discrete else prior.clamp(-1, 1)
+        q = self.advantage(features, prior)
+        if self.value_path is not None:
+            shared, own = (part.mixed(self.unit[None]) for part in q.parts)
+            q = ConcaveSum((shared, own.raised(self.value(features))))
+        return ActionObjective(q, bounded[:, None], self.pull, self.discrete)
 
     def phi(self, features: Tensor) -> ConcaveSum:
         return ConcaveSum((self.shared(features), self.phi_own(features)))

@@ -16,7 +16,7 @@ from pgo2_lightning.plugins import load_class
 from pgo2_lightning.policies.tensor_files import read_tensors, write_tensors
 from pgo2_lightning.policies.units import Units
 
-FORMAT = 1
+FORMAT = 2
 # A file names a built-in class by its kind, so that the class may move; a user's, by its path.
 _KINDS = {
     "pgo2": "concave:ConcavePolicy",
@@ -103,7 +103,8 @@ class Policy(nn.Module):
         content = read_tensors(path, FORMAT)
         try:
             parts = ("format", "kind", "units", "model", "weights")
-            _, kind, units, model, weights = (content.pop(part) for part in parts)
+            version, kind, units, model, weights = (content.pop(part) for part in parts)
+            model |= {"dueling": False} if version == 1 else {}
             build = load_class(str(path), _PATHS.get(kind, kind), Policy)
             with torch.random.fork_rng(devices=[]):
                 policy = build(Units.rebuild(units), ModelConfig(**model), **content)

@@ -18,7 +18,7 @@ from pgo2_lightning.solvers.greedy import greedy
 
 _BATCH = 256
 _TARGET_PERIOD = 10
-_MARGIN = 0.05  # by which the taught discrete action should lead, in the critic's units
+_MARGIN = 0.05  # by which the taught discrete action should lead, in the advantage's unit
 
 
 class FinalFit:
@@ -106,7 +106,7 @@ class LessonFit(FinalFit):
         if network.discrete:
             values = objective.q(network.every_action())[..., 0]
             scores = values + objective.bonus(network.every_action())
-            choice = ranking_loss(scores, wanted, _MARGIN)
+            choice = ranking_loss(scores / network.unit, wanted, _MARGIN)
             return choice + 0.1 * smooth_l1_loss((values * wanted).sum(-1), answers.values)
 
         # The wanted action is greedy where the gradient vanishes, or presses on a bound.

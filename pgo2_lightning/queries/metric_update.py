@@ -56,6 +56,7 @@ class MetricUpdate:
         actions = network.uniform_actions(self.metric.sampled_actions, generator)
         with torch.no_grad():
             before = offline.objective(offline.encode(logged.states)).q(actions)
-        drift = (network.objective(network.encode(logged.states)).q(actions) - before).square()
+        drift = network.objective(network.encode(logged.states)).q(actions) - before
+        drift = (drift / network.unit).square()
         exempt = (state_distances(logged.states, contradicted) < _EXEMPT_WITHIN).any(1)
         return (drift.mean((1, 2)) * ~exempt).mean()

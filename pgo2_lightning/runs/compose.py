@@ -25,7 +25,9 @@ from pgo2_lightning.runs.config import Config
 from pgo2_lightning.runs.settings import KEYS, SHORTHANDS, assign, flatten, read
 from pgo2_lightning.tasks.registry import TASK_PRESETS
 
-FORMAT = 1
+FORMAT = 2
+# Format 1 lacks these keys. Its runs go on by the method that they began with.
+_IN_FORMAT_1 = {"model.dueling": False}
 _MOST_RUNS = 10_000
 # These leave what has been learned as it is, so a resumed run may change them.
 _FREE = ("resume", "run.", "report.", "trainer.", "callbacks", "online.queries", "task.restore_")
@@ -166,5 +168,5 @@ def load_config(path: Path) -> Config:
     except yaml.YAMLError as error:
         raise UserError(f"{path} is damaged: {error}") from error
     check_format(path, tree, FORMAT)
-    del tree["format"]
-    return _build(flatten(tree))
+    implied = _IN_FORMAT_1 if tree.pop("format") == 1 else {}
+    return _build(implied | flatten(tree))

@@ -9,7 +9,7 @@ from lightning import Trainer
 
 from pgo2_lightning.algorithms.base import Setup
 from pgo2_lightning.algorithms.config import AlgoConfig, OfflineConfig
-from pgo2_lightning.algorithms.pgo2 import PGO2
+from pgo2_lightning.algorithms.variants import make_pgo2
 from pgo2_lightning.data.spaces import BoxActions, DiscreteActions
 from pgo2_lightning.data.transitions import Transitions
 from pgo2_lightning.datamodules.offline import OfflineDataModule
@@ -28,9 +28,11 @@ def trained(log, space, steps, gamma):
     torch.manual_seed(0)
     algo, offline = AlgoConfig(gamma=gamma), OfflineConfig(steps=steps, batch_size=96, lr=5e-3)
     units, solver = Units.fit(log, space, gamma), SolverConfig(iterations=10)
-    module = PGO2(Setup(log, units, algo, SMALL, MetricConfig(), solver, offline, None, seed=0))
+    module = make_pgo2(
+        Setup(log, units, algo, SMALL, MetricConfig(), solver, offline, None, seed=0)
+    )
     policy, data = module.policy, OfflineDataModule(log)
-    data.plan(units, steps, offline.batch_size, algo.target_period, seed=0)
+    data.plan(steps, offline.batch_size, algo.target_period, seed=0)
     quiet = dict.fromkeys(
         ("logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary"), False
     )

@@ -15,7 +15,6 @@ from pgo2_lightning.algorithms import base
 from pgo2_lightning.algorithms.adam import FusedAdam
 from pgo2_lightning.algorithms.registry import ALGORITHMS
 from pgo2_lightning.datamodules.offline import Minibatch
-from pgo2_lightning.policies.batch import Batch
 from pgo2_lightning.runs import training
 from pgo2_lightning.runs.compose import compose, parse
 from pgo2_lightning.runs.methods import make_algorithm
@@ -27,6 +26,8 @@ CASES = [
     *(f"task=lab_tasks.Dial algo={name}" for name in DEEP),
     *(f"task=lab_tasks.Chain algo={name}" for name in DEEP if ALGORITHMS[name].discrete),
     "task=lab_tasks.Dial algo.backup=in_sample",
+    "task=lab_tasks.Dial algo.backup=in_sample model.dueling=false",
+    "task=lab_tasks.Chain algo.backup=in_sample",
     "task=lab_tasks.Dial algo=cql algo.cql.gap=5",
     "task=lab_tasks.Chain algo.backup=max algo.pull=1",
 ]
@@ -123,7 +124,7 @@ def test_an_update_neither_waits_for_the_device_nor_copies_to_it(case, lab, monk
         config = compose(parse(settings)[0], Path("none"))
     task = getattr(import_module("lab_tasks"), config.task.name.split(".")[1])(TaskConfig(), 0)
     algorithm = make_algorithm(config, task.make_log(), task.space)
-    stack = Batch.of(algorithm.given.log, algorithm.units)
+    stack = algorithm.buffer(algorithm.given.log)
     if config.algo.name == "ploff":  # made once, before the first update that needs it
         found = algorithm.neighbours
         found.table = tree_map_only(torch.Tensor, lambda part: part.to("meta"), found.table)

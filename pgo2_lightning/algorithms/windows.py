@@ -1,0 +1,61 @@
+"""The next few steps of each logged row, and the places where the log breaks off."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pgo2_lightning.data.transitions import Transitions
+
+_NEIGHBOURS, _SOON, _NEARLY_ALL = 16, 10, 0.9
+_POOL, _POOL_CELLS, _MOST_ENDS, _CHUNK = 50_000, 2**22, 20_000, 256
+_COMMON = 0.25
+
+
+class Windows(NamedTuple):
+    """For each row, up to n steps of its episode."""
+
+    returns: np.ndarray  # their discounted rewards
+    discounts: np.ndarray  # of what follows them: γⁿ, or 0 after a terminal
+    last: np.ndarray  # the row of the last of them
+
+
+def windows(log: Transitions, length: int, gamma: float) -> Windows:
+    ends, last = _ends(log), np.arange(len(log))
+    returns, discounts = log.rewards.astype(np.float64), np.full(len(log), gamma)
+    for _ in range(length - 1):
+        goes_on = ~ends[last]
+        last = last + goes_on
+        returns += goes_on * discounts * log.rewards[last]
+        discounts[goes_on] *= gamma
+    return Windows(returns, discounts * ~log.terminated[last], last)
+
+
+def edges(log: Transitions, states: Tensor, next_states: Tensor) -> np.ndarray:
+    """The rows after which the log breaks off, as it soon does after every row like them.
+
+    Nothing in the log corrects the value of what lies beyond one. Episodes of the log's full
+    length met a time limit, and are not edges; nor can any be told where breaks are common.
+    """
+    rows, ends = np.arange(len(log)), np.flatnonzero(_ends(log))
+    ahead = ends[np.searchsorted(ends, rows)]
+    soon = ~log.terminated[ahead] & (ahead - rows < _SOON)
+    lengths = np.diff(ends, prepend=-1)
+    broken = ends[~log.terminated[ends] & (lengths < lengths.max())]
+    found = np.zeros(len(log), bool)
+    if soon.mean() > _COMMON or not 0 < len(broken) <= _MOST_ENDS:
+        return found
+    pool = rows[:: max(len(log) // _POOL, states.numel() // _POOL_CELLS) + 1]
+    pooled, count = states[pool].flatten(1), min(_NEIGHBOURS, len(pool))
+    for part in np.array_split(broken, len(broken) // _CHUNK + 1):
+        distances = torch.cdist(next_states[part].flatten(1), pooled)
+        nearest = distances.topk(count, largest=False).indices.cpu().numpy()
+        found[part] = soon[pool[nearest]].mean(1) >= _NEARLY_ALL
+    return found
+
+
+def _ends(log: Transitions) -> np.ndarray:
+    ends = log.terminated | log.truncated
+    ends[-1] = True
+    return ends
