@@ -24,7 +24,8 @@ class AlgoConfig:
     target_period: int = 10  # T₀: steps between target copies, and between metric updates
     backup: str = "auto"  # max, in_sample, tabular, or auto: chosen from the log's coverage
     wide_coverage: float = 0.75  # below this share of the actions, auto picks in_sample
-    expectile: float = 0.8  # of the in-sample backup, and of IQL
+    expectile: float = 0.7  # of IQL, and of the in-sample backup without model.dueling
+    dueling_expectile: float | None = None  # of a dueling V; null: 0.8 on a box, else 0.5
     return_steps: int = 5  # with model.dueling: the rewards in a target, before the value
     avoid_edges: bool = True  # with model.dueling: expect no more than the mean where the log stops
     pull: float | None = None  # toward the prior; 0 for none; null: (1 − share) / share

@@ -95,7 +95,7 @@ class DuelingPGO2(PGO2):
         terms = {
             "loss/q": 2 * huber_loss(logged, targets.advantages / network.unit, delta=_OUTLIER),
             "loss/prior": losses.prior_loss(prior, batch.actions, weights, network.discrete),
-            "loss/value": losses.expectile_loss(value, targets.returns, self.algo.expectile),
+            "loss/value": losses.expectile_loss(value, targets.returns, self.recipe.expectile),
         }
         self.descend(self.q_adam, torch.stack(list(terms.values())).sum())
         return terms

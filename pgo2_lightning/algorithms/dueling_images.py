@@ -6,6 +6,7 @@ A value needs millions of rows, and a row of features costs a fiftieth of a row 
 import copy
 from dataclasses import replace
 from functools import cached_property
+from math import ceil
 
 import numpy as np
 import torch
@@ -22,7 +23,9 @@ from pgo2_lightning.policies.batch import Batch
 from pgo2_lightning.policies.concave import ConcavePolicy
 from pgo2_lightning.policies.units import discounted_returns
 
-_ROWS_SHARE, _RATE_SHARE = 0.25, 0.5  # of offline.batch_size and offline.lr, for the encoder
+_ROWS_SHARE = 0.25  # of offline.batch_size, for the encoder
+_RATE_SHARE = 0.5  # of every learning rate
+_LATER_SHARE = 0.4  # of offline.steps, on the features: more fits the advantage to noise
 _VALUE_WEIGHT = 0.025
 _AT_ONCE = 128
 
@@ -30,9 +33,10 @@ _AT_ONCE = 128
 class ImagePGO2(DuelingPGO2):
     def __init__(self, setup: Setup, recipe: Recipe) -> None:
         super().__init__(setup, recipe)
-        self.encoder_steps, self.steps = self.steps, 2 * self.steps
+        self.encoder_steps, self.steps = self.steps, self.steps + ceil(_LATER_SHARE * self.steps)
         cloned = self.policy.network.group("encoder", "prior", "value")
-        self.encoder_adam = self.adam(cloned, _RATE_SHARE * setup.offline.lr)
+        self.encoder_adam = self.adam(cloned)
+        self.set_rates(1.0)
         self.target.encoder = nn.Flatten()
         self._stack: tuple[Batch, Batch] | None = None
 
@@ -45,7 +49,12 @@ class ImagePGO2(DuelingPGO2):
         return policy
 
     def progress(self, step: int) -> float:
-        return step % self.encoder_steps / self.encoder_steps
+        if step < self.encoder_steps:
+            return step / self.encoder_steps
+        return (step - self.encoder_steps) / (self.steps - self.encoder_steps)
+
+    def set_rates(self, share: float) -> None:
+        super().set_rates(_RATE_SHARE * share)
 
     def buffer(self, log: Transitions) -> Batch:
         """Rows with no states. Each stage looks up its own."""

@@ -17,22 +17,24 @@ AS_PRINTED: Settings = {
     "online.hold_q": 0.0,
     "online.final_fit": "td",
     "online.spread": False,
+    "online.routes": False,
+    "online.afterstates": False,
     "online.guard": False,
 }
 
 BASELINE: Settings = {"offline.lr": 3e-4, "offline.cosine_decay": False, "offline.steps": 10_000}
 CLONING = BASELINE | {"offline.lr": 1e-3}
-IQL = BASELINE | {"offline.cosine_decay": True, "algo.expectile": 0.7}
+IQL = BASELINE | {"offline.cosine_decay": True}
 BCQ = BASELINE | {"offline.lr": 1e-3, "algo.actor_lr": 1e-3}
 PLOFF = BASELINE | {"model.embedding_size": 32, "metric.sampled_actions": 16}
 LSPI: Settings = {"offline.steps": 50, "online.updates_per_query": 2}
 VI_LCB: Settings = {"offline.steps": 2000, "online.updates_per_query": 200}
 Q_LCB: Settings = {"offline.steps": 50, "online.updates_per_query": 2}
 
-# What a method needs on a domain to reach its plateau. These come after the task's preset.
-LENGTHS: dict[tuple[str, str], Settings] = {
+# A method's settings for one domain, chosen on seeds 200 and up. They follow the task's preset.
+ON_DOMAINS: dict[tuple[str, str], Settings] = {
     ("pgo2", "maze2d"): {"offline.steps": 10_000},
-    ("pgo2", "walker2d"): {"offline.steps": 20_000},
+    ("pgo2", "walker2d"): {"offline.steps": 15_000, "algo.gamma": 0.995},
     ("pgo2", "power"): {"offline.steps": 5000},
     ("pgo2", "breakout"): {"offline.batch_size": 256},
 }

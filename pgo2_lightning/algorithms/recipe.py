@@ -22,6 +22,7 @@ class Recipe:
     backup: str
     pull: float
     sharpness: float  # of the prior's advantage weights
+    expectile: float  # of a dueling V
     value_bounds: tuple[float, float]  # in the user's units
     table: LogTable | None  # if the log's states recur, whatever the backup
 
@@ -47,9 +48,11 @@ class Recipe:
         if pull is None:
             # Tabular targets already rank every unlogged action last.
             pull = 0.0 if backup == "tabular" else (1 - share) / max(share, 0.01)
+        expectile = config.dueling_expectile or (0.8 if isinstance(space, BoxActions) else 0.5)
         bounds = _value_bounds(log, config.gamma)
         # Where the log never varied its action, an advantage is noise, and would only bias μ.
-        return cls(coverage, backup, pull, config.prior_sharpness * coverage, bounds, table)
+        sharpness = config.prior_sharpness * coverage
+        return cls(coverage, backup, pull, sharpness, expectile, bounds, table)
 
     def model(self, config: ModelConfig) -> ModelConfig:
         """Fourier features resolve single states, and make a bootstrapped maximum diverge."""

@@ -57,8 +57,8 @@ def preset_of(config: AlgoConfig, task: str) -> tuple[dict[str, Any], dict[str, 
     published = presets.PUBLISHED.get(config.name, {})
     if task == "breakout":
         published = published | presets.PUBLISHED_ATARI.get(config.name, {})
-    length = presets.LENGTHS.get((config.name, task), {})
-    return entry_of(config).preset, length | (published if config.preset == "published" else {})
+    tuned = presets.ON_DOMAINS.get((config.name, task), {})
+    return entry_of(config).preset, tuned | (published if config.preset == "published" else {})
 
 
 def algorithm_class(name: str, discrete: bool) -> Callable[["Setup"], "Algorithm"]:

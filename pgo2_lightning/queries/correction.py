@@ -1,21 +1,19 @@
 """Lessons where states never recur: one cautious step of policy improvement on the queries."""
 
-import math
-
 import torch
 from torch import Tensor
 
 from pgo2_lightning.networks.concave import ActionObjective
 from pgo2_lightning.policies.batch import Batch
 from pgo2_lightning.policies.concave import ConcavePolicy
+from pgo2_lightning.queries.evidence import Evidence
 from pgo2_lightning.queries.lessons import Answers, Lessons
 from pgo2_lightning.queries.support import state_distances
 from pgo2_lightning.queries.surprise import Inputs, SurpriseModel
 from pgo2_lightning.solvers.box import projected_gradient
 
 FEWEST_QUERIES = 8
-_MOST_QUERIES = 400  # the latest; the cost grows with the cube
-EVIDENCE = 7.0  # in nats, by which the action terms must lower the leave-one-out error
+MOST_QUERIES = 400  # the latest; the cost grows with the cube
 _CAUTION = 1.0  # standard deviations taken off each predicted gain
 _REACH = 0.8  # in standard deviations of the state: beyond it a lesson fades
 _LOG_ROWS, _CHECK_ROWS, _CHUNK = 2048, 512, 256
@@ -36,7 +34,7 @@ class Correction:
 
     def __init__(self, offline: ConcavePolicy, queries: Batch, log: Batch, spread: bool) -> None:
         self.offline = offline
-        self.queries = queries = queries[-_MOST_QUERIES:]
+        self.queries = queries = queries[-MOST_QUERIES:]
         self.reach = _REACH if spread else 1e-3
         with torch.no_grad():
             psi = offline.network.psi(offline.network.encode(log.states[:: len(log) // 256 + 1]))
@@ -48,9 +46,8 @@ class Correction:
         # The pull stands in for ignorance of far actions, so it is part of what was believed.
         targets = surprises(offline, queries).double() - inputs.claims[:, 1]
         self.model = SurpriseModel(inputs, targets, action_terms=True)
-        self.error = self.model.leave_one_out_error()
-        self.null_error = SurpriseModel(inputs, targets, action_terms=False).leave_one_out_error()
-        self.trusted = self.error < self.null_error * math.exp(-EVIDENCE / len(queries))
+        null = SurpriseModel(inputs, targets, action_terms=False)
+        self.evidence = Evidence.of(self.model, null, offline.units.value.scale)
 
     @torch.no_grad()
     def improve(self, states: Tensor) -> tuple[Answers, Tensor]:
@@ -84,20 +81,12 @@ class Correction:
         answers = Answers(*map(torch.cat, zip(*(part[0] for part in parts), strict=True)))
         moved = torch.cat([part[1] for part in parts]).abs().amax(1) > _MOVED
         for_check = torch.arange(len(moved), device=moved.device) < _CHECK_ROWS
-        scale = self.offline.units.value.scale
-        doubt = None
-        if not self.trusted:
-            doubt = (
-                "the queries give no clear sign that other actions are better: their leave-one-out "
-                f"error is {self.error * scale:.3g} with a correction and "
-                f"{self.null_error * scale:.3g} without"
-            )
         return Lessons(
             taught=answers.take(moved & ~for_check),
             held=answers.take(~moved & ~for_check),
             check=answers.take(for_check),
-            doubt=doubt,
-            figures={"loo_error": self.error * scale, "loo_error_null": self.null_error * scale},
+            doubt=self.evidence.doubt,
+            figures=self.evidence.figures,
         )
 
     def _summit(self, here: "_Place") -> Tensor:

@@ -1,5 +1,6 @@
 """What the queries so far say: what is worth asking next, and what to teach at the end."""
 
+from functools import cached_property
 from typing import Protocol
 
 import numpy as np
@@ -11,16 +12,19 @@ from pgo2_lightning.data.spaces import DiscreteActions
 from pgo2_lightning.data.table import LogTable
 from pgo2_lightning.policies.batch import Batch
 from pgo2_lightning.policies.concave import ConcavePolicy
+from pgo2_lightning.queries.afterstates import AfterstateCorrection, pays_at_once
 from pgo2_lightning.queries.config import OnlineConfig
 from pgo2_lightning.queries.correction import FEWEST_QUERIES, Correction
 from pgo2_lightning.queries.graph import StateGraph
 from pgo2_lightning.queries.graph_lessons import graph_lessons
 from pgo2_lightning.queries.journal import Query
 from pgo2_lightning.queries.lessons import Answers, Lessons
+from pgo2_lightning.queries.moves import UsualMoves
 from pgo2_lightning.queries.support import Support, state_distances
 from pgo2_lightning.seeding import stream
 
 _REFIT_EVERY = 4
+_MOSTLY = 0.75
 
 
 class Guide(Protocol):
@@ -81,13 +85,25 @@ class RegressionGuide(Guide):
         self.offline, self.log, self.support = offline, log, support
         self.config, self.seed = config, seed
         self.queries = log[:0]
-        self._latest: tuple[int, Correction] | None = None
+        self._latest: tuple[int, Correction | AfterstateCorrection] | None = None
+        self.outside: list[bool] = []  # of the log, for each query
+
+    @cached_property
+    def moves(self) -> UsualMoves:
+        return UsualMoves(self.log)
+
+    @cached_property
+    def prompt(self) -> bool:
+        units = self.offline.units
+        suited = not units.discrete and units.encoder is None
+        return self.config.afterstates and suited and pays_at_once(self.offline, self.log)
 
     def visit(self, observation: np.ndarray) -> None:
         pass
 
     def record(self, query: Query, so_far: Batch) -> None:
         self.queries = so_far
+        self.outside.append(not self.support.covers(so_far.states[-1:]))
 
     def worth_asking(self, observation: np.ndarray) -> list[int]:
         """All but the actions already asked, near here, more than the others."""
@@ -98,7 +114,7 @@ class RegressionGuide(Guide):
     def vary(self, observation: np.ndarray, action: Tensor, low: Tensor, high: Tensor) -> Tensor:
         """Follow the correction so far, and spread the queries evenly around it."""
         correction = self._correction(len(self.queries) // _REFIT_EVERY * _REFIT_EVERY)
-        if correction is not None and correction.trusted:
+        if correction is not None and correction.evidence.doubt is None:
             action = action + correction.improve(self.offline.units.state_of(observation))[1][0]
         # The sequence starts at its centre, so the first query is the strategy's own.
         share = SobolEngine(len(action)).fast_forward(len(self.queries) + 1).draw()[0].to(action)
@@ -119,10 +135,14 @@ class RegressionGuide(Guide):
         doubt = f"fewer than {FEWEST_QUERIES} queries cannot show that another action is better"
         return Lessons(nothing, nothing, nothing, doubt)
 
-    def _correction(self, count: int) -> Correction | None:
+    def _correction(self, count: int) -> Correction | AfterstateCorrection | None:
         if count < FEWEST_QUERIES:
             return None
         if self._latest is None or self._latest[0] != count:
             rows = self.queries[:count]
-            self._latest = count, Correction(self.offline, rows, self.log, self.config.spread)
+            if sum(self.outside[:count]) > _MOSTLY * count and self.prompt:
+                parts = self.moves, self.support, self.config.spread
+                self._latest = count, AfterstateCorrection(self.offline, rows, *parts)
+            else:
+                self._latest = count, Correction(self.offline, rows, self.log, self.config.spread)
         return self._latest[1]

@@ -25,6 +25,7 @@ from pgo2_lightning.queries.guides import GraphGuide, Guide, RegressionGuide
 from pgo2_lightning.queries.journal import Query
 from pgo2_lightning.queries.lessons import Answers, Lessons
 from pgo2_lightning.queries.metric_update import MetricUpdate
+from pgo2_lightning.queries.route_guide import RouteGuide
 from pgo2_lightning.queries.strategies import Choice, QueryContext, make_strategy
 from pgo2_lightning.queries.support import Support
 from pgo2_lightning.seeding import derive_seed, stream
@@ -58,10 +59,12 @@ class OnlineLearner(Learner):
         self.anchors = AnchorIndex(self.policy.network, self._logged.states, online, solver, seed)
         self.update = MetricUpdate(self.policy, offline, self._logged, online, metric)
         table = tabulate(log, offline.units.space)
+        steers = online.routes and not (images or offline.units.discrete)
+        regressing = RouteGuide if steers else RegressionGuide
         self.guide: Guide = (
             GraphGuide(offline, table, online)
             if table is not None and table.deterministic
-            else RegressionGuide(offline, self._logged, self.support, online, seed)
+            else regressing(offline, self._logged, self.support, online, seed)
         )
         self._lessons: Lessons | None = None
         self._fit_steps = 0

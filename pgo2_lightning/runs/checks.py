@@ -26,6 +26,8 @@ _CHOICES = {
 _RANGES: list[tuple[str, Callable[[float], bool], str]] = [
     ("at least 0 and below 1", lambda x: 0 <= x < 1, "algo.gamma metric.gamma"),
     ("between 0 and 1", lambda x: 0 < x < 1, "algo.expectile algo.lcb.confidence"),
+    ("between 0 and 1", lambda x: 0 < x < 1, "algo.dueling_expectile"),
+    ("from 1 to 100", lambda x: 1 <= x <= 100, "algo.return_steps"),
     ("between 0 and 1", lambda x: 0 < x < 1, "algo.o2rl.online_share algo.bcq.threshold"),
     ("from 0 to 1", lambda x: 0 <= x <= 1, "algo.bcq.pessimism algo.bear.pessimism"),
     ("from 0 to 1", lambda x: 0 <= x <= 1, "algo.bear.warm_up"),

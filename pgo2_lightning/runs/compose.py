@@ -27,7 +27,7 @@ from pgo2_lightning.tasks.registry import TASK_PRESETS
 
 FORMAT = 2
 # Format 1 lacks these keys. Its runs go on by the method that they began with.
-_IN_FORMAT_1 = {"model.dueling": False}
+_IN_FORMAT_1 = {"model.dueling": False, "online.routes": False, "online.afterstates": False}
 _MOST_RUNS = 10_000
 # These leave what has been learned as it is, so a resumed run may change them.
 _FREE = ("resume", "run.", "report.", "trainer.", "callbacks", "online.queries", "task.restore_")

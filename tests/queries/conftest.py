@@ -24,10 +24,10 @@ from pgo2_lightning.solvers.config import SolverConfig
 SMALL = ModelConfig(width=48, metric_width=24, convex_width=16, embedding_size=6)
 
 
-def trained(log, space, steps, gamma):
+def trained(log, space, steps, **settings):
     torch.manual_seed(0)
-    algo, offline = AlgoConfig(gamma=gamma), OfflineConfig(steps=steps, batch_size=96, lr=5e-3)
-    units, solver = Units.fit(log, space, gamma), SolverConfig(iterations=10)
+    algo, offline = AlgoConfig(**settings), OfflineConfig(steps=steps, batch_size=96, lr=5e-3)
+    units, solver = Units.fit(log, space, algo.gamma), SolverConfig(iterations=10)
     module = make_pgo2(
         Setup(log, units, algo, SMALL, MetricConfig(), solver, offline, None, seed=0)
     )
@@ -45,15 +45,20 @@ def trained(log, space, steps, gamma):
     return SimpleNamespace(log=log, policy=policy, learner=learner)
 
 
-def as_log(observations, actions, rewards, next_observations, terminated):
+def as_log(observations, actions, rewards, next_observations, terminated, truncated=None):
     return Transitions(
         np.array(observations, dtype=np.float32),
         actions,
         np.array(rewards, dtype=np.float32),
         np.array(next_observations, dtype=np.float32),
         np.array(terminated),
-        ~np.array(terminated),
+        ~np.array(terminated) if truncated is None else truncated,
     )
+
+
+@pytest.fixture(scope="session")
+def train():
+    return lambda columns, space, **settings: trained(as_log(*columns), space, **settings)
 
 
 @pytest.fixture(scope="session")

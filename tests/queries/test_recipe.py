@@ -21,7 +21,7 @@ def box_log(spread):
 
 
 def test_the_pull_and_the_backup_follow_the_logs_coverage():
-    narrow, middling, wide = (Recipe.choose(box_log(s), BOX, AlgoConfig()) for s in (0.05, 0.7, 1))
+    narrow, middling, wide = (Recipe.choose(box_log(s), BOX, AlgoConfig()) for s in (0.05, 0.85, 1))
     assert (narrow.backup, middling.backup, wide.backup) == ("in_sample", "max", "max")
     assert narrow.sharpness < 0.2 and wide.sharpness > 0.9
     assert narrow.pull > 5 > middling.pull > 0.1 > wide.pull

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from pgo2_lightning.queries.correction import EVIDENCE
+from pgo2_lightning.queries.evidence import NATS
 from pgo2_lightning.queries.surprise import Inputs, SurpriseModel
 
 
@@ -33,7 +33,7 @@ def test_the_guards_evidence_is_reached_when_the_action_matters_and_not_on_noise
         full, null = (SurpriseModel(inputs, surprises, terms) for terms in (True, False))
         return 60 * np.log(null.leave_one_out_error() / full.leave_one_out_error())
 
-    assert evidence(4 * inputs.offset[:, 0] + noise) > EVIDENCE > evidence(noise)
+    assert evidence(4 * inputs.offset[:, 0] + noise) > NATS > evidence(noise)
 
 
 def test_doubt_about_a_difference_is_zero_for_one_action_and_grows_with_the_step():

@@ -1,0 +1,130 @@
+"""Lessons far from the log, where its values mean nothing, for a system that pays at once.
+
+The reward is regressed on the *afterstate*: where the actions so far, and this one, have steered
+the system. So a query teaches the same whether an earlier action or its own took it there.
+"""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize, pad
+
+from pgo2_lightning.policies.batch import Batch
+from pgo2_lightning.policies.concave import ConcavePolicy
+from pgo2_lightning.queries.correction import MOST_QUERIES
+from pgo2_lightning.queries.evidence import Evidence
+from pgo2_lightning.queries.gaussian_process import GaussianProcess
+from pgo2_lightning.queries.lessons import Answers, Lessons
+from pgo2_lightning.queries.moves import UsualMoves
+from pgo2_lightning.queries.support import Support, state_distances
+
+_AT_ONCE = 0.3  # the least share of an action's advantage that its own reward must pay
+_CAUTION = 1.0  # standard deviations taken off each predicted gain
+_STEPS, _FIRST_STEP, _SHRINK = 12, 0.9, 0.78
+_AROUND, _COMPARED, _CHUNK = 2048, 2048, 256
+_ELSEWHERE, _OTHER_MOVES = 0.4, 1.0  # how far the taught states lie about the queries'
+
+
+@torch.no_grad()
+def pays_at_once(offline: ConcavePolicy, log: Batch) -> bool:
+    """Whether, on the log, an action's reward follows the advantage that the critic gives it."""
+    rows, network = log[:: len(log) // 4096 + 1], offline.network
+    objective = network.objective(network.encode(rows.states))
+    taken, usual = (objective.q(a)[:, 0, 0] for a in (rows.actions[:, None], objective.prior))
+    advantages = (taken - usual) * offline.units.value.scale
+    controls = pad(torch.cat([rows.states.flatten(1), usual[:, None]], 1), (0, 1), value=1).double()
+    both = torch.stack([advantages, rows.rewards], 1).double()
+    ridge = 1e-6 * len(rows) * torch.eye(controls.shape[1]).to(controls)
+    left = both - controls @ torch.linalg.solve(controls.T @ controls + ridge, controls.T @ both)
+    return bool(left[:, 0] @ left[:, 1] > _AT_ONCE * left[:, 0] @ left[:, 0])
+
+
+class Inputs(NamedTuple):
+    """Rows of (state, action), in float64. Leading dimensions broadcast."""
+
+    rest: Tensor  # what no action moves, standardised, over the root of its size
+    afterstate: Tensor  # in actions, from the queries' median
+    action: Tensor
+
+
+class RewardModel(GaussianProcess[Inputs]):
+    """reward = level(rest) + terms(rest, afterstate) + the action's own price + noise."""
+
+    # The level's size and reach; the afterstate's linear, quadratic and free-form sizes, and its
+    # reach; their reach in the rest; the price's size; and the noise.
+    prior_mean = (0.0, 0.0, -2.0, -3.0, 0.0, 1.5, 1.0, -2.5, -2.5)
+    prior_spread = (1.0, 1.0, 1.5, 1.5, 1.5, 0.7, 1.0, 1.5, 1.0)
+
+    def _kernel(self, settings: Tensor, a: Inputs, b: Inputs) -> Tensor:
+        level, level_reach, linear, square, free, reach, rest_reach, price, _ = (2 * settings).exp()
+        apart = a.rest.square().sum(-1) + b.rest.square().sum(-1)
+        apart = (apart - 2 * torch.einsum("...i,...i", a.rest, b.rest)).clamp(min=0)
+        kernel = 1 + level * (-apart / level_reach / 2).exp()
+        if not self.action_terms:
+            return kernel
+        product, own = a.afterstate * b.afterstate, a.action * b.action
+        similar = (-(a.afterstate - b.afterstate).square().mean(-1) / reach / 2).exp()
+        shape = (linear * product + square / 10 * product.square()).mean(-1) + free * similar
+        return kernel + (-apart / rest_reach / 2).exp() * shape + price * (own + own**2).mean(-1)
+
+
+class AfterstateCorrection:
+    def __init__(
+        self,
+        offline: ConcavePolicy,
+        queries: Batch,
+        moves: UsualMoves,
+        support: Support,
+        spread: bool,
+    ) -> None:
+        self.offline, self.moves, self.support, self.spread = offline, moves, support, spread
+        self.queries = queries = queries[-MOST_QUERIES:]
+        self.centre = (moves.positions(queries.states.flatten(1))[0] + queries.actions).median(0)[0]
+        inputs, rewards = self._inputs(queries.states, queries.actions), queries.rewards.double()
+        self.model = RewardModel(inputs, rewards, action_terms=True)
+        self.evidence = Evidence.of(self.model, RewardModel(inputs, rewards, action_terms=False), 1)
+
+    def improve(self, states: Tensor) -> tuple[Answers, Tensor]:
+        """The corrected answers, and each one's step from the offline action."""
+        current = Answers.of(self.offline, states)
+        stay, actions = self._inputs(states, current.actions), current.actions + 0.01
+        for step in range(_STEPS):
+            with torch.enable_grad():
+                gain = self._sure_gain(stay, actions.requires_grad_(), current.actions)
+                ascent = normalize(torch.autograd.grad(gain.sum(), actions)[0], dim=-1)
+            actions = (actions.detach() + _FIRST_STEP * _SHRINK**step * ascent).clamp(-1, 1)
+        better = (self._sure_gain(stay, actions, current.actions) > 0) & self._is_ours(states)
+        actions = torch.where(better[:, None], actions, current.actions)
+        return current._replace(actions=actions), actions - current.actions
+
+    def lessons(self, log: Batch, generator: torch.Generator) -> Lessons:
+        """About the queries' states, as the log's states vary and as other actions would lead."""
+        around = self.queries.sample(_AROUND, generator).states
+        first, second = (log.sample(_AROUND, generator).states for _ in range(2))
+        pushes = torch.randn(_AROUND, len(self.moves.by_action), generator=generator).to(around)
+        shifts = _ELSEWHERE * (first - second)
+        shifts += (_OTHER_MOVES * pushes @ self.moves.by_action).view_as(around)
+        share = self.spread * torch.rand(_AROUND, generator=generator).to(around)
+        around = around + (share * shifts.movedim(0, -1)).movedim(-1, 0)
+        parts = [self.improve(part)[0] for part in around[self._is_ours(around)].split(_CHUNK)]
+        taught = Answers(*map(torch.cat, zip(*parts, strict=True)))
+        lessons = Lessons.beside_log(taught, self.offline, log, generator)
+        return replace(lessons, doubt=self.evidence.doubt, figures=self.evidence.figures)
+
+    def _is_ours(self, states: Tensor) -> Tensor:
+        """Whether each state is nearer to a query's than to the log."""
+        to_log = torch.cdist(states.flatten(1), self.support.states[:_COMPARED].flatten(1)).amin(1)
+        to_queries = state_distances(states, self.queries.states).amin(1)
+        return to_queries < to_log / self.queries.states[0].numel() ** 0.5
+
+    def _sure_gain(self, stay: Inputs, actions: Tensor, usual: Tensor) -> Tensor:
+        moved = Inputs(stay.rest, stay.afterstate + actions - usual, actions.double())
+        gain = self.model.mean(moved) - self.model.mean(stay)
+        return gain - _CAUTION * self.model.difference_spread(moved, stay)
+
+    def _inputs(self, states: Tensor, actions: Tensor) -> Inputs:
+        steered, rest = self.moves.positions(states.flatten(1))
+        parts = rest / rest.shape[1] ** 0.5, steered + actions - self.centre, actions
+        return Inputs(*(part.double() for part in parts))

@@ -1,0 +1,77 @@
+"""Two dials that keep their places, and a gauge. In the log the gauge is low, and the dials are
+best at zero. The queries find it high, and the best places moved."""
+
+import numpy as np
+import pytest
+
+from pgo2_lightning.data.spaces import BoxActions
+from pgo2_lightning.queries.afterstates import AfterstateCorrection
+from pgo2_lightning.queries.journal import Query
+
+HIGH = 8.0
+
+
+def turn(states, turns):
+    return states + np.pad(turns, [(0, 0)] * (states.ndim - 1) + [(0, 1)])
+
+
+def dials(train, late):
+    rng = np.random.default_rng(0)
+    states = rng.normal(size=(4000, 3)) * [1.5, 1.5, 1]
+    turns = (rng.normal(0, 0.4, (4000, 2)) - states[:, :2] / 2).clip(-1, 1).astype(np.float32)
+    after = turn(states, turns)
+    rewards = -np.linalg.norm((states if late else after)[:, :2], axis=1)
+    columns = states, turns, rewards, after, [False] * 4000
+    return train(columns, BoxActions((-1, -1), (1, 1)), steps=400, gamma=0.8)
+
+
+@pytest.fixture(scope="module")
+def prompt(train):
+    return dials(train, late=False)
+
+
+def spend(system, best, count=40, **settings):
+    learner = system.learner(strategy="q_greedy", metric_updates=0, **settings)
+    rng, state = np.random.default_rng(1), None
+    for number in range(count):
+        state = np.array([-1, 1, HIGH]) if number % 20 == 0 else state
+        turns = learner.propose(state).action
+        after = turn(state, turns)
+        reward = rng.normal(0, 0.03) - np.linalg.norm(after[:2] - best)
+        learner.record(Query(number + 1, state.tolist(), turns, reward, after.tolist()))
+        state = after
+    return learner
+
+
+def settles_at(policy, gauge):
+    state = np.array([-1, 1, gauge])
+    for _ in range(12):
+        state = turn(state, policy.act(state))
+    return state[:2]
+
+
+def test_a_best_place_several_actions_away_is_found_and_the_log_keeps_its_own(prompt):
+    best = np.array([2.5, -1.5])
+    policy, verdict = spend(prompt, best).finalise()
+    assert verdict.accepted, verdict.reason
+    assert np.linalg.norm(settles_at(prompt.policy, HIGH) - best) > 2
+    assert np.linalg.norm(settles_at(policy, HIGH) - best) < 0.6
+    assert np.linalg.norm(settles_at(policy, 0)) < 0.4
+
+
+def test_where_an_action_pays_only_later_its_reward_alone_is_not_followed(prompt, train):
+    for system, expected in ((prompt, True), (dials(train, late=True), False)):
+        guide = spend(system, np.zeros(2), count=8).guide
+        assert isinstance(guide._correction(8), AfterstateCorrection) == expected
+
+
+def test_the_switch_keeps_to_the_offline_values(prompt):
+    guide = spend(prompt, np.zeros(2), count=8, afterstates=False).guide
+    assert not isinstance(guide._correction(8), AfterstateCorrection)
+
+
+def test_positions_count_the_actions_that_lead_to_a_state(prompt):
+    moves, convert = prompt.learner().guide.moves, prompt.policy.units.state_of
+    (here, rest), (there, same) = (moves.positions(convert(s)) for s in ([0, 0, 1], [3, -2, 1]))
+    assert (there - here)[0].tolist() == pytest.approx([3, -2], abs=0.02)
+    assert same == pytest.approx(rest, abs=0.02)

@@ -1,0 +1,108 @@
+"""A puck on a table. The log keeps to the left of x = 0 and below y = 0, and starts lie in the
+free quarter. The way down is the nearer, and may be walled off."""
+
+import numpy as np
+import pytest
+import torch
+
+from pgo2_lightning.data.spaces import BoxActions
+from pgo2_lightning.queries.journal import Query
+from pgo2_lightning.queries.moves import UsualMoves
+from pgo2_lightning.queries.routes import Goals, plan
+
+START = np.array([1.1, 0.8, 0, 0])
+
+
+def move(state, push, wall=False):
+    speed = 0.9 * state[..., 2:] + 0.01 * np.asarray(push)
+    after = np.concatenate([state[..., :2] + speed, speed], -1)
+    if wall and after[0] > 0 and after[1] < 0.4 <= state[1]:
+        after[1::2] = state[1], 0
+    return after
+
+
+def unseen(state):
+    return (state[..., :2] > 0).all(-1)
+
+
+@pytest.fixture(scope="module")
+def table(train):
+    rng = np.random.default_rng(0)
+    states = rng.uniform(-1, 1, (8000, 4)) * [1.5, 1.5, 0.1, 0.1]
+    states = states[~unseen(states)]
+    pushes = rng.uniform(-1, 1, (len(states), 2)).astype(np.float32)
+    rewards = (np.abs(states[:, :2] + 1).max(1) < 0.3).astype(float)
+    columns = states, pushes, rewards, move(states, pushes), [False] * len(states)
+    return train(columns, BoxActions((-1, -1), (1, 1)), steps=100, gamma=0.9)
+
+
+def spend(table, count, wall, **settings):
+    settings = {"strategy": "q_greedy", "metric_updates": 0} | settings
+    learner, state = table.learner(**settings), START
+    for number in range(1, count + 1):
+        if getattr(learner.guide, "arrived", False):
+            break
+        push = learner.propose(state).action
+        after = move(state, push, wall)
+        learner.record(Query(number, state.tolist(), push, 0.0, after.tolist()))
+        state = after
+    return learner
+
+
+def gets_out(policy, state, wall):
+    for _ in range(40):
+        state = move(state, policy.act(state), wall)
+        if (state[:2] < 0.15).any():
+            return True
+    return False
+
+
+def test_the_usual_moves_are_the_systems_own_despite_collisions(table):
+    units, log = table.policy.units, table.learner().guide.log
+    log.next_states[::20] = log.states[::20]
+    moves = UsualMoves(log)
+    after = moves.after(units.state_of(START), units.action_of([[1, -0.5]]))
+    assert moves.reliable
+    assert after == pytest.approx(units.state_of(move(START, [1, -0.5])), abs=2e-3)
+    log.next_states[:] += 0.3 * log.states.roll(1, 1).mul(3).sin()
+    assert not UsualMoves(log).reliable
+
+
+def test_a_plan_heads_for_the_goal_that_leaves_least_to_do(table):
+    guide, convert = table.learner().guide, table.policy.units.state_of
+    places = torch.cat([convert([0.1, 0.8, -0.08, 0]), convert([1.1, -0.2, 0, -0.08])])
+    for left, axis in (([0.0, 30.0], 0), ([30.0, 0.0], 1)):
+        goals = Goals(places, torch.tensor(left))
+        found = plan(guide.moves, convert(START), goals, *guide.log.states.aminmax(dim=0))
+        assert found.goals == axis and found.actions[0, axis] < -0.7
+        assert abs(found.actions[0, 1 - axis]) < 0.3
+
+
+@pytest.mark.parametrize("wall", [False, True])
+def test_the_queries_find_the_open_way_back_and_teach_it_around(table, wall):
+    learner = spend(table, 100, wall, fit_steps=400)
+    x, y = learner.queries[-1].next_observation[:2]
+    assert learner.guide.arrived and (x < y if wall else y < x)
+    policy, verdict = learner.finalise()
+    assert verdict.accepted, verdict.reason
+    for offset in ([0, 0, 0, 0], [-0.2, -0.2, 0, 0], [0.1, 0.2, 0.02, 0]):
+        assert gets_out(policy, START + offset, wall)
+
+
+def test_a_way_that_is_not_proved_is_not_taught(table):
+    verdict = spend(table, 5, wall=False).finalise()[1]
+    assert not verdict.accepted and "no way back" in verdict.reason
+
+
+def test_a_way_that_costs_more_than_the_log_does_is_not_taught(table):
+    proved, learner = spend(table, 100, wall=False), table.learner()
+    for query in proved.queries:
+        learner.record(Query(**vars(query) | {"reward": -5.0}))
+    assert proved.guide.lessons().doubt is None
+    assert "paid less" in learner.guide._doubt()
+
+
+def test_the_switch_leaves_the_queries_to_the_strategy(table):
+    on, off = (spend(table, 1, False, routes=routes).queries[0].action for routes in (True, False))
+    assert off == pytest.approx(table.policy.act(START), abs=1e-3)
+    assert on[1] < -0.5 and on != pytest.approx(off, abs=0.1)
