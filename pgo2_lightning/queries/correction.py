@@ -14,6 +14,7 @@ from pgo2_lightning.solvers.box import projected_gradient
 
 FEWEST_QUERIES = 8
 MOST_QUERIES = 400  # the latest; the cost grows with the cube
+_NEWS = 1.25  # times the log's own surprise; below it, the log is the better witness
 _CAUTION = 1.0  # standard deviations taken off each predicted gain
 _REACH = 0.8  # in standard deviations of the state: beyond it a lesson fades
 _LOG_ROWS, _CHECK_ROWS, _CHUNK = 2048, 512, 256
@@ -27,6 +28,11 @@ def surprises(offline: ConcavePolicy, batch: Batch) -> Tensor:
         q = offline.network.objective(offline.network.encode(batch.states)).q
         expected = q(batch.actions[:, None])[:, 0, 0]
     return offline.units.value.backup(batch.rewards, following, batch.terminated) - expected
+
+
+def usual_surprise(offline: ConcavePolicy, log: Batch) -> tuple[Tensor, Tensor]:
+    """Its spread and its mean on the log. An optimistic value makes the mean negative."""
+    return torch.std_mean(surprises(offline, log[:: len(log) // 512 + 1]), correction=0)
 
 
 class Correction:
@@ -44,10 +50,16 @@ class Correction:
             here = _Place(self, queries.states)
             inputs = Inputs(*(x[:, 0] for x in here.inputs(queries.actions[:, None])))
         # The pull stands in for ignorance of far actions, so it is part of what was believed.
-        targets = surprises(offline, queries).double() - inputs.claims[:, 1]
+        found = surprises(offline, queries)
+        targets = found.double() - inputs.claims[:, 1]
         self.model = SurpriseModel(inputs, targets, action_terms=True)
         null = SurpriseModel(inputs, targets, action_terms=False)
         self.evidence = Evidence.of(self.model, null, offline.units.value.scale)
+        usual, level = usual_surprise(offline, log)
+        news = (found - level).square().mean().sqrt() / usual
+        if self.evidence.doubt is None and news < _NEWS:
+            doubt = "the queries surprise the critic no more than the log's own rows do"
+            self.evidence = self.evidence._replace(doubt=doubt)
 
     @torch.no_grad()
     def improve(self, states: Tensor) -> tuple[Answers, Tensor]:

@@ -113,9 +113,14 @@ class RegressionGuide(Guide):
 
     def vary(self, observation: np.ndarray, action: Tensor, low: Tensor, high: Tensor) -> Tensor:
         """Follow the correction so far, and spread the queries evenly around it."""
+        state = self.offline.units.state_of(observation)
+        if not self.support.covers(state) and self.prompt:
+            # Afterstates add up, so a choice that errs the same way each time drifts far.
+            own, radius = Answers.of(self.offline, state).actions[0], self.config.explore
+            action = action.clamp(own - radius, own + radius)
         correction = self._correction(len(self.queries) // _REFIT_EVERY * _REFIT_EVERY)
         if correction is not None and correction.evidence.doubt is None:
-            action = action + correction.improve(self.offline.units.state_of(observation))[1][0]
+            action = action + correction.improve(state)[1][0]
         # The sequence starts at its centre, so the first query is the strategy's own.
         share = SobolEngine(len(action)).fast_forward(len(self.queries) + 1).draw()[0].to(action)
         centre, radius = action.clamp(low, high), 2 * self.config.explore

@@ -10,10 +10,10 @@ from pgo2_lightning.policies.concave import ConcavePolicy
 from pgo2_lightning.policies.metric_training import METRIC_GROUPS, metric_losses
 from pgo2_lightning.queries.adam import PlainAdam
 from pgo2_lightning.queries.config import OnlineConfig
-from pgo2_lightning.queries.correction import surprises
+from pgo2_lightning.queries.correction import surprises, usual_surprise
 from pgo2_lightning.queries.support import state_distances
 
-_CONTRADICTION = 5.0  # times the root-mean-square surprise of the log's own rows
+_CONTRADICTION = 5.0  # standard deviations of the surprise of the log's own rows
 _EXEMPT_WITHIN = 0.25  # standard deviations of the state
 
 
@@ -30,12 +30,13 @@ class MetricUpdate:
         self.online, self.metric = online, metric
         parameters = policy.network.group(*METRIC_GROUPS)
         self.optimizer = PlainAdam([*parameters], online.metric_lr)
-        self.usual_surprise = surprises(offline, log[:: len(log) // 512 + 1]).square().mean().sqrt()
+        self.usual, self.level = usual_surprise(offline, log)
 
     def __call__(self, queries: Batch, generator: torch.Generator) -> dict[str, Tensor]:
         """Learn from the last of `queries`."""
         figures: dict[str, Tensor] = {}
-        contrary = surprises(self.offline, queries).abs() > _CONTRADICTION * self.usual_surprise
+        found = surprises(self.offline, queries) - self.level
+        contrary = found.abs() > _CONTRADICTION * self.usual
         for _ in range(self.online.metric_updates):
             logged = self.log.sample(self.metric.batch_size, generator)
             phi_loss, psi_loss = metric_losses(
