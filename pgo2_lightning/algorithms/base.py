@@ -19,7 +19,6 @@ from pgo2_lightning.data.transitions import Transitions
 from pgo2_lightning.datamodules.offline import Minibatch
 from pgo2_lightning.losses.config import MetricConfig
 from pgo2_lightning.networks.config import ModelConfig
-from pgo2_lightning.policies.batch import Buffer, buffer_of
 from pgo2_lightning.policies.policy import Policy
 from pgo2_lightning.policies.units import Units
 from pgo2_lightning.queries.config import OnlineConfig
@@ -65,10 +64,6 @@ class Algorithm(LightningModule):
     def advance(self, batch: Minibatch) -> Figures:
         """One update, and its losses by TensorBoard tag."""
         raise NotImplementedError
-
-    def buffer(self, log: Transitions) -> Buffer:
-        """What the datamodule draws its rows from, once the module is on its device."""
-        return buffer_of(log, self.units)
 
     def progress(self, step: int) -> float:
         """From 0 to 1, along the learning rates' decay."""

@@ -19,6 +19,7 @@ from pgo2_lightning.data.transitions import Transitions
 from pgo2_lightning.datamodules.offline import Minibatch
 from pgo2_lightning.losses import value as losses
 from pgo2_lightning.policies.batch import Batch
+from pgo2_lightning.policies.units import Units
 
 _TRACKING = 0.2  # how far the target value, the unit and the pull move in a period
 _OUTLIER = 5.0  # in the advantage's unit
@@ -31,6 +32,7 @@ class Residuals(NamedTuple):
 
 
 class DuelingPGO2(PGO2):
+    dueling = True
     returns: Tensor
     discounts: Tensor
     last: Tensor
@@ -38,8 +40,9 @@ class DuelingPGO2(PGO2):
     ahead: Tensor  # each row's next state
     _residuals: tuple[Batch, Residuals] | None = None
 
-    def buffer(self, log: Transitions) -> Batch:
-        logged = Batch.of(log, self.units)
+    def buffer(self, log: Transitions, units: Units) -> Batch:
+        """What the datamodule draws its rows from, once the module is on its device."""
+        logged = Batch.of(log, units)
         self.look_ahead(log, logged)
         return logged
 
@@ -114,4 +117,4 @@ class DuelingPGO2(PGO2):
             slope = here.value_and_gradient(here.prior)[1].square().mean().sqrt() / 2
         network.pull.lerp_(self.recipe.pull * ranks.mean(slope), _TRACKING)
         old, new = (module.group("value", "encoder") for module in (self.target, network))
-        torch._foreach_lerp_(old, new, _TRACKING)
+        torch._foreach_lerp_([*old], [*new], _TRACKING)

@@ -21,7 +21,7 @@ from pgo2_lightning.datamodules.offline import Minibatch
 from pgo2_lightning.losses.value import prior_loss
 from pgo2_lightning.policies.batch import Batch
 from pgo2_lightning.policies.concave import ConcavePolicy
-from pgo2_lightning.policies.units import discounted_returns
+from pgo2_lightning.policies.units import Units, discounted_returns
 
 _ROWS_SHARE = 0.25  # of offline.batch_size, for the encoder
 _RATE_SHARE = 0.5  # of every learning rate
@@ -56,17 +56,17 @@ class ImagePGO2(DuelingPGO2):
     def set_rates(self, share: float) -> None:
         super().set_rates(_RATE_SHARE * share)
 
-    def buffer(self, log: Transitions) -> Batch:
+    def buffer(self, log: Transitions, units: Units) -> Batch:
         """Rows with no states. Each stage looks up its own."""
-        self.frames, device = log, self.units.mean.device
+        self.frames, device = log, units.mean.device
         actions, rewards, terminated, rows = (
             torch.tensor(column, device=device)
             for column in (log.actions, log.rewards, log.terminated, np.arange(len(log)))
         )
         nothing = rewards.new_zeros(len(log), 0)
         returns = rewards.new_tensor(discounted_returns(log, self.algo.gamma))
-        self.observed = self.units.value.value(returns)
-        self.blank = Batch(nothing, self.units.action(actions), rewards, nothing, terminated, rows)
+        self.observed = units.value.value(returns)
+        self.blank = Batch(nothing, units.action(actions), rewards, nothing, terminated, rows)
         return self.blank
 
     def advance(self, batch: Minibatch) -> Figures:

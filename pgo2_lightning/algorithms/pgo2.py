@@ -1,6 +1,7 @@
 """Algorithm 1: offline training of Q, Φ and Ψ."""
 
 import copy
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -41,15 +42,16 @@ class Targets(NamedTuple):
 class PGO2(Algorithm):
     """Q learns on every step. Every T₀ steps the target is copied, and Φ and Ψ learn."""
 
+    dueling = False
     policy: ConcavePolicy
     exact: Tensor
     row_states: Tensor
 
-    def __init__(self, setup: Setup, recipe: Recipe) -> None:
+    def __init__(self, setup: Setup, recipe: Recipe | None = None) -> None:
         super().__init__(setup)
         algo, self.metric, self.solver = setup.algo, setup.metric, setup.solver
-        self.recipe = recipe
-        model = recipe.model(setup.model)
+        self.recipe = recipe = recipe or Recipe.choose(setup.log, setup.units.space, algo)
+        model = replace(recipe.model(setup.model), dueling=self.dueling)
         self.policy = policy = ConcavePolicy(setup.units, model, setup.solver.iterations)
         self.target = copy.deepcopy(policy.network).requires_grad_(False)
         self.in_sample = recipe.backup == "in_sample"

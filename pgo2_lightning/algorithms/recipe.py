@@ -56,7 +56,6 @@ class Recipe:
 
     def model(self, config: ModelConfig) -> ModelConfig:
         """Fourier features resolve single states, and make a bootstrapped maximum diverge."""
-        config = replace(config, dueling=config.dueling and self.backup == "in_sample")
         if config.fourier_features is not None:
             return config
         return replace(config, fourier_features=32 if self.backup == "tabular" else 0)

@@ -10,6 +10,6 @@ from pgo2_lightning.networks.encoders import is_image
 
 def make_pgo2(setup: Setup) -> PGO2:
     recipe = Recipe.choose(setup.log, setup.units.space, setup.algo)
-    if not recipe.model(setup.model).dueling:
+    if recipe.backup != "in_sample" or not setup.model.dueling:
         return PGO2(setup, recipe)
     return (ImagePGO2 if is_image(setup.units.state_shape) else DuelingPGO2)(setup, recipe)

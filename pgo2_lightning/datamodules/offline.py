@@ -1,14 +1,13 @@
 """The offline buffer."""
 
-from typing import Any
-
 import torch
 from lightning import LightningDataModule
 from torch import Tensor
 
 from pgo2_lightning.data.transitions import Transitions
 from pgo2_lightning.datamodules.stream import StepStream
-from pgo2_lightning.policies.batch import Batch
+from pgo2_lightning.policies.batch import Batch, buffer_of
+from pgo2_lightning.policies.units import Units
 from pgo2_lightning.seeding import stream
 
 
@@ -38,7 +37,8 @@ class OfflineDataModule(LightningDataModule):
         """`count` row numbers. Draw from `generator` alone, or resuming will not be exact."""
         return torch.randint(len(self.transitions), (count,), generator=generator)
 
-    def plan(self, steps: int, batch_size: int, period: int, seed: int) -> None:
+    def plan(self, units: Units, steps: int, batch_size: int, period: int, seed: int) -> None:
+        self._units = units
         self._steps = steps
         self._batch_size = batch_size
         self._period = period
@@ -47,8 +47,9 @@ class OfflineDataModule(LightningDataModule):
     def train_dataloader(self) -> StepStream[Minibatch]:
         trainer = self.trainer
         assert trainer is not None
-        module: Any = trainer.lightning_module
-        buffer = module.buffer(self.transitions)
+        buffer = getattr(trainer.lightning_module, "buffer", buffer_of)(
+            self.transitions, self._units
+        )
         stacks: dict[int, Batch] = {}
 
         def minibatch(step: int) -> Minibatch:

@@ -16,7 +16,8 @@ from pgo2_lightning.seeding import stream
 
 _FAR = 8.0  # steps from the log; from nearer, the offline policy finds its own way
 _PATIENCE = 8  # queries without progress, after which a goal counts as blocked
-_LEAST_HITS = 0.3
+_SAME = 2.0  # steps
+_LEAST_HITS = 0.3  # the share of a trail that must make its usual move
 _GOALS, _ENTRY = 4096, 24
 _AROUND = 3000
 
@@ -44,12 +45,12 @@ class RouteGuide(RegressionGuide):
             self.start = state
 
     def record(self, query: Query, so_far: Batch) -> None:
-        before, last = self.queries[-1:], so_far[-1:]
+        last = so_far[-1:]
         super().record(query, so_far)
         state, following = last.states.flatten(1), last.next_states.flatten(1)
         if self.arrived:
             return
-        if not self.trail or not torch.equal(before.next_states, last.states):
+        if not self._goes_on(state):
             self.trail, self.estimates = (), ()
             if not self._is_lost(state):
                 return
@@ -80,6 +81,8 @@ class RouteGuide(RegressionGuide):
     def _doubt(self) -> str | None:
         if not self.arrived:
             return "the queries found no way back to the log"
+        if not self._is_predictable():
+            return "the way back to the log did not follow the log's usual moves"
         paid = self.queries.rewards[list(self.trail)].mean()
         if paid < self.log.rewards.float().sort().values[len(self.log) // 20]:
             return "the way back to the log paid less than 19 in 20 of its steps do"
@@ -120,19 +123,27 @@ class RouteGuide(RegressionGuide):
         if len(self.estimates) > _PATIENCE and self.estimates[-1] > self.estimates[-_PATIENCE] - 1:
             goal = self.open[found.goals]
             apart = self.moves.distances(torch.cat([goal, state]), self.open)
-            self.open, self.estimates = self.open[apart[0] > apart[1].min()], ()
+            others = self.open[apart[0] > apart[1].min()]
+            self.open, self.estimates = others if len(others) else self.open, ()
 
     def _steers(self, state: Tensor) -> bool:
         if self.arrived:
             return False
+        return self._is_predictable() if self._goes_on(state) else self._is_lost(state)
+
+    def _goes_on(self, state: Tensor) -> bool:
+        """From the trail's end. A state that is read anew by hand may differ a little."""
+        if not self.trail:
+            return False
+        end = self.queries.next_states[self.trail[-1]].flatten()[None]
+        return float(self.moves.distances(end, state)) < _SAME
+
+    def _is_predictable(self) -> bool:
         walked = self.queries[torch.tensor(self.trail, dtype=torch.int64)]
-        if not self.trail or not torch.equal(walked.next_states[-1:].flatten(1), state):
-            return self._is_lost(state)
-        predictable = len(walked) < _PATIENCE or self.moves.hit_rate(walked) > _LEAST_HITS
-        return predictable and len(self.open) > _ENTRY
+        return len(walked) < _PATIENCE or self.moves.hit_rate(walked) > _LEAST_HITS
 
     def _is_lost(self, state: Tensor) -> bool:
-        if self.support.covers(state) or not self.moves.reliable or len(self.open) <= _ENTRY:
+        if self.support.covers(state) or not self.moves.reliable:
             return False
         return float(self._to_log(state)) > _FAR and not self.prompt
 

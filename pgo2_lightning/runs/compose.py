@@ -28,6 +28,14 @@ from pgo2_lightning.tasks.registry import TASK_PRESETS
 FORMAT = 2
 # Format 1 lacks these keys. Its runs go on by the method that they began with.
 _IN_FORMAT_1 = {"model.dueling": False, "online.routes": False, "online.afterstates": False}
+# Their defaults have changed since, so a run that borrows from one in format 1 takes its values.
+_BORROWED = (
+    "model.dueling",
+    "algo.wide_coverage",
+    "algo.gamma",
+    "offline.steps",
+    "offline.batch_size",
+)
 _MOST_RUNS = 10_000
 # These leave what has been learned as it is, so a resumed run may change them.
 _FREE = ("resume", "run.", "report.", "trainer.", "callbacks", "online.queries", "task.restore_")
@@ -88,7 +96,16 @@ def compose(settings: Settings, conf: Path) -> Config:
     if config.resume:
         return _resumed(settings | {"resume": True, "run.dir": config.run.dir}, conf)
     usual, published = preset_of(config.algo, config.task.name)
-    return _build(usual, TASK_PRESETS.get(config.task.name, {}), published, *layers)
+    presets = usual, TASK_PRESETS.get(config.task.name, {}), published
+    return _build(*presets, _borrowed(config.offline.from_run), *layers)
+
+
+def _borrowed(folder: str | None) -> Settings:
+    path = Path(folder or "") / "config.yaml"
+    if not folder or not path.exists() or _read_saved(path)["format"] == FORMAT:
+        return {}
+    saved = load_config(path)
+    return {key: read(saved, key) for key in _BORROWED}
 
 
 def _resumed(settings: Settings, conf: Path) -> Config:
@@ -162,11 +179,16 @@ def save_config(config: Config, path: Path) -> None:
 
 
 def load_config(path: Path) -> Config:
+    tree = _read_saved(path)
+    implied = _IN_FORMAT_1 if tree.pop("format") == 1 else {}
+    return _build(implied | flatten(tree))
+
+
+def _read_saved(path: Path) -> Settings:
     """A saved config is read as plain YAML: nothing in a user's text is interpolated."""
     try:
         tree = yaml.safe_load(path.read_bytes())
     except yaml.YAMLError as error:
         raise UserError(f"{path} is damaged: {error}") from error
     check_format(path, tree, FORMAT)
-    implied = _IN_FORMAT_1 if tree.pop("format") == 1 else {}
-    return _build(implied | flatten(tree))
+    return tree

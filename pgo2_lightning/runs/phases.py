@@ -95,7 +95,7 @@ class Phases:
         steps = inputs.algorithm.steps
         if config.trainer.cuda_graphs:
             inputs.algorithm.use_cuda_graphs()
-        inputs.datamodule.plan(steps, offline.batch_size, period, config.seed)
+        inputs.datamodule.plan(policy.units, steps, offline.batch_size, period, config.seed)
         trainer = self.fit(
             inputs.algorithm,
             inputs.datamodule,

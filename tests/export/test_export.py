@@ -15,7 +15,7 @@ from pgo2_lightning.solvers.box import projected_gradient
 # Tracing takes time in proportion to the solver's iterations.
 TINY = "offline.steps=20", "solver.iterations=3", "report.progress=false", "report.plots=false"
 SPACES = {
-    "box": ("task.action_low=[0,-0.1]", "task.action_high=[100,0.1]"),
+    "box": ("task.action_low=[0,-0.1]", "task.action_high=[100,0.1]", "algo.backup=in_sample"),
     "discrete": ("task.action_count=3",),
 }
 OPENERS = {

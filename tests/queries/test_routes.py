@@ -106,3 +106,11 @@ def test_the_switch_leaves_the_queries_to_the_strategy(table):
     on, off = (spend(table, 1, False, routes=routes).queries[0].action for routes in (True, False))
     assert off == pytest.approx(table.policy.act(START), abs=1e-3)
     assert on[1] < -0.5 and on != pytest.approx(off, abs=0.1)
+
+
+def test_a_state_that_is_read_anew_by_hand_continues_the_trail(table):
+    learner, rng = table.learner(), np.random.default_rng(0)
+    for query in spend(table, 100, wall=False).queries:
+        reading = query.observation + rng.normal(0, 0.001, 4)
+        learner.record(Query(**vars(query) | {"observation": reading.tolist()}))
+    assert learner.guide.arrived and len(learner.guide.trail) == len(learner.queries)

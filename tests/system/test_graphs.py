@@ -15,6 +15,7 @@ from pgo2_lightning.algorithms import base
 from pgo2_lightning.algorithms.adam import FusedAdam
 from pgo2_lightning.algorithms.registry import ALGORITHMS
 from pgo2_lightning.datamodules.offline import Minibatch
+from pgo2_lightning.policies.batch import Batch
 from pgo2_lightning.runs import training
 from pgo2_lightning.runs.compose import compose, parse
 from pgo2_lightning.runs.methods import make_algorithm
@@ -124,7 +125,7 @@ def test_an_update_neither_waits_for_the_device_nor_copies_to_it(case, lab, monk
         config = compose(parse(settings)[0], Path("none"))
     task = getattr(import_module("lab_tasks"), config.task.name.split(".")[1])(TaskConfig(), 0)
     algorithm = make_algorithm(config, task.make_log(), task.space)
-    stack = algorithm.buffer(algorithm.given.log)
+    stack = getattr(algorithm, "buffer", Batch.of)(algorithm.given.log, algorithm.units)
     if config.algo.name == "ploff":  # made once, before the first update that needs it
         found = algorithm.neighbours
         found.table = tree_map_only(torch.Tensor, lambda part: part.to("meta"), found.table)

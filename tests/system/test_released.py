@@ -3,6 +3,7 @@
 import json
 import shutil
 from pathlib import Path
+from runpy import run_path
 
 import numpy as np
 import pytest
@@ -48,3 +49,9 @@ def test_its_stopped_training_ends_as_that_release_ended_it(stored, lab):
     )
     torch.testing.assert_close(ours, theirs, atol=1e-3, rtol=0)
     assert stored("stopped", "offline")
+
+
+def test_the_command_that_made_it_can_still_borrow_its_offline_policy(stored, lab):
+    settings = run_path(str(ARCHIVES[0].with_name("write_run.py")))["SETTINGS"]
+    assert lab.command(*settings, "offline.from_run=campaign", "run.dir=again") == 0
+    assert stored("again", "offline")
