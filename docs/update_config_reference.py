@@ -8,7 +8,7 @@ from dataclasses import fields, is_dataclass
 from pathlib import Path
 from typing import Any
 
-from pgo2_lightning.algorithms.presets import PUBLISHED, PUBLISHED_ATARI
+from pgo2_lightning.algorithms.presets import ON_DOMAINS, PUBLISHED, PUBLISHED_ATARI
 from pgo2_lightning.algorithms.registry import ALGORITHMS
 from pgo2_lightning.runs.config import Config
 from pgo2_lightning.tasks.registry import TASK_PRESETS
@@ -21,6 +21,7 @@ def updated(page: str) -> str:
     lines += ["", "## Presets", "", "| With | These are set |", "|---|---|"]
     presets = {f"algo={name}": entry.preset for name, entry in ALGORITHMS.items()}
     presets |= {f"task={name}": preset for name, preset in TASK_PRESETS.items()}
+    presets |= {f"algo={name} task={task}": own for (name, task), own in ON_DOMAINS.items()}
     presets |= {f"algo={name} algo.preset=published": own for name, own in PUBLISHED.items()}
     for name, own in PUBLISHED_ATARI.items():
         presets[f"algo={name} algo.preset=published task=breakout"] = own

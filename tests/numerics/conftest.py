@@ -17,6 +17,7 @@ def random_network():
     def make(seed, action_size, scale=1.0, pull=0.0, discrete=False, **shapes):
         torch.manual_seed(seed)
         small = {"width": 16, "metric_width": 16, "convex_width": 8, "embedding_size": 4}
+        small |= {"dueling": False}
         network = PGO2Network((3,), action_size, discrete, ModelConfig(**small | shapes)).double()
         # The initial weights keep some terms near zero, where a wrong sign would not show.
         for parameter in network.requires_grad_(False).parameters():

@@ -41,7 +41,9 @@ def test_concave_for_any_weights(
     random_network, seed, action_size, scale, depth, fourier, centred, discrete, reach
 ):
     shapes = {"convex_depth": depth, "fourier_features": fourier, "centred": centred}
-    network = random_network(seed, action_size, scale, 0.5, discrete, **shapes)
+    network = random_network(
+        seed, action_size, scale, 0.5, discrete, dueling=seed % 2 == 0, **shapes
+    )
     assert max(worst_dips(network, 5 * torch.randn(8, 3).double(), reach)) < 1e-9
 
 

@@ -50,7 +50,22 @@ def test_q_reads_the_shared_part_that_phi_adds(random_network):
     assert_close(network.objective(states).q(actions), read + network.q_own(states)(actions))
 
 
+def test_a_dueling_q_is_its_value_plus_its_advantage_in_its_unit(random_network):
+    network = random_network(4, 2, pull=0.5, dueling=True)
+    network.unit.fill_(0.03)
+    states, actions = torch.randn(5, 3).double(), torch.randn(5, 7, 2).double()
+    objective, advantage = (
+        network.objective(states),
+        network.advantage(states, network.prior(states)[0]),
+    )
+    expected = network.value(states)[:, None, None] + network.unit * advantage(actions)
+    assert_close(objective.q(actions), expected)
+    gradient, hessian = by_autograd(objective, actions)
+    assert_close(objective.value_and_gradient(actions)[1], gradient)
+    assert_close(objective.hessian(actions), hessian)
+
+
 def test_every_parameter_is_in_exactly_one_group(random_network):
-    network = random_network(0, 2)
-    groups = [network.group(name) for name in ("shared", "q", "phi", "psi", "prior")]
+    network = random_network(0, 2, dueling=True)
+    groups = [network.group(name) for name in ("shared", "q", "phi", "psi", "prior", "value")]
     assert sorted(id(p) for g in groups for p in g) == sorted(map(id, network.parameters()))
