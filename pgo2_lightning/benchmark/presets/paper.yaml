@@ -16,6 +16,10 @@ ablations:
   random queries: {online.strategy: random}
   Euclidean queries: {online.strategy: euclidean}
   no pull toward the log: {algo.pull: 0}
+  no dueling Q: {model.dueling: false}
+  edges not avoided: {algo.avoid_edges: false}
+  no routes: {online.routes: false}
+  no afterstates: {online.afterstates: false}
   repeats allowed: {online.avoid_repeats: false}
   Q not held: {online.hold_q: 0}
   final fit by TD: {online.final_fit: td}
