@@ -143,7 +143,7 @@ def test_a_mistake_is_named_before_anything_is_written(arguments, words, bench, 
     assert not (bench.path / "runs").exists()
 
 
-@pytest.mark.parametrize(("preset", "cells"), [("quick", 198), ("paper", 2480)])
+@pytest.mark.parametrize(("preset", "cells"), [("quick", 198), ("paper", 2640)])
 def test_each_preset_composes(preset, cells, bench, capsys):
     assert bench.call(preset, "--dry-run") == 0
     assert f"{cells:,} cells" in capsys.readouterr().out
