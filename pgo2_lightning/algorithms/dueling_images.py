@@ -1,6 +1,6 @@
 """The same on images, in two stages: the encoder learns by cloning, and all else on its features.
 
-A value needs millions of rows, and a row of features costs a fiftieth of a row of pixels.
+A value needs millions of rows, and a row of features costs far less than a row of pixels.
 """
 
 import copy
@@ -16,6 +16,7 @@ from torch.nn.functional import mse_loss
 from pgo2_lightning.algorithms.base import Figures, Setup
 from pgo2_lightning.algorithms.dueling import DuelingPGO2
 from pgo2_lightning.algorithms.recipe import Recipe
+from pgo2_lightning.data.episodes import episode_ends
 from pgo2_lightning.data.transitions import Transitions
 from pgo2_lightning.datamodules.offline import Minibatch
 from pgo2_lightning.losses.value import prior_loss
@@ -92,7 +93,7 @@ class ImagePGO2(DuelingPGO2):
         """The whole log, once the encoder has learned."""
         log = self.frames
         states = self._encoded(log.observations, np.arange(len(log)))
-        ends = np.append(np.flatnonzero(log.terminated | log.truncated), len(log) - 1)
+        ends = episode_ends(log)
         following = states.roll(-1, 0)
         following[ends] = self._encoded(log.next_observations, ends)
         logged = replace(self.blank, states=states, next_states=following)

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pgo2_lightning.data.episodes import episode_ends, episode_lengths
 from pgo2_lightning.data.transitions import Transitions
 
 _NEIGHBOURS, _SOON, _NEARLY_ALL = 16, 10, 0.9
@@ -22,10 +23,10 @@ class Windows(NamedTuple):
 
 
 def windows(log: Transitions, length: int, gamma: float) -> Windows:
-    ends, last = _ends(log), np.arange(len(log))
+    final, last = np.repeat(episode_ends(log), episode_lengths(log)), np.arange(len(log))
     returns, discounts = log.rewards.astype(np.float64), np.full(len(log), gamma)
     for _ in range(length - 1):
-        goes_on = ~ends[last]
+        goes_on = last < final
         last = last + goes_on
         returns += goes_on * discounts * log.rewards[last]
         discounts[goes_on] *= gamma
@@ -38,10 +39,9 @@ def edges(log: Transitions, states: Tensor, next_states: Tensor) -> np.ndarray:
     Nothing in the log corrects the value of what lies beyond one. Episodes of the log's full
     length met a time limit, and are not edges; nor can any be told where breaks are common.
     """
-    rows, ends = np.arange(len(log)), np.flatnonzero(_ends(log))
-    ahead = ends[np.searchsorted(ends, rows)]
+    rows, ends, lengths = np.arange(len(log)), episode_ends(log), episode_lengths(log)
+    ahead = np.repeat(ends, lengths)
     soon = ~log.terminated[ahead] & (ahead - rows < _SOON)
-    lengths = np.diff(ends, prepend=-1)
     broken = ends[~log.terminated[ends] & (lengths < lengths.max())]
     found = np.zeros(len(log), bool)
     if soon.mean() > _COMMON or not 0 < len(broken) <= _MOST_ENDS:
@@ -53,9 +53,3 @@ def edges(log: Transitions, states: Tensor, next_states: Tensor) -> np.ndarray:
         nearest = distances.topk(count, largest=False).indices.cpu().numpy()
         found[part] = soon[pool[nearest]].mean(1) >= _NEARLY_ALL
     return found
-
-
-def _ends(log: Transitions) -> np.ndarray:
-    ends = log.terminated | log.truncated
-    ends[-1] = True
-    return ends

@@ -10,6 +10,11 @@ def episode_starts(log: Transitions) -> np.ndarray:
     return np.flatnonzero(np.append(True, (log.terminated | log.truncated)[:-1]))
 
 
+def episode_ends(log: Transitions) -> np.ndarray:
+    """The index of each episode's last transition."""
+    return np.append(episode_starts(log)[1:], len(log)) - 1
+
+
 def episode_lengths(log: Transitions) -> np.ndarray:
     return np.diff(episode_starts(log), append=len(log))
 
