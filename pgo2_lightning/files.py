@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -57,3 +58,12 @@ def check_format(path: Path, content: Any, newest_format: int) -> None:
             f"{path} has format {content['format']}, and this release reads up to "
             f"{newest_format}. Upgrade pgo2-lightning."
         )
+
+
+def share(source: Path, target: Path) -> None:
+    """A copy that takes no room where it can. No file of a run is ever changed in place."""
+    with replacing(target) as draft:
+        try:
+            draft.hardlink_to(source)
+        except OSError:  # on another file system
+            shutil.copyfile(source, draft)

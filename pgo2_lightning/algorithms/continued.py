@@ -10,6 +10,7 @@ from torch import Tensor
 
 from pgo2_lightning import ranks
 from pgo2_lightning.algorithms.baseline import Baseline
+from pgo2_lightning.algorithms.registry import entry_of
 from pgo2_lightning.data.spaces import DiscreteActions
 from pgo2_lightning.policies.batch import Batch
 from pgo2_lightning.policies.policy import Policy
@@ -81,7 +82,8 @@ class ContinuedTraining(Learner):
 
     def _fingerprint(self, count: int) -> str:
         """O²RL weighs a query by the budget, which a resumed run may raise."""
-        return f"{super()._fingerprint(count)} of {self.config.queries}"
+        budget = f" of {self.config.queries}" * entry_of(self.algorithm.algo).reads_budget
+        return super()._fingerprint(count) + budget
 
     def _noise(self, *purpose: str | int) -> Noise:
         return Noise(stream(self.seed, *purpose), self.policy.units.mean.device)

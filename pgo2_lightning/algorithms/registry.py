@@ -23,6 +23,7 @@ class Entry:
     preset: dict[str, Any] = field(default_factory=dict)
     limit: str = ""  # why one of the forms is missing
     queries: str = "steps"  # what a query gives it: steps, labels (an expert's), or nothing
+    reads_budget: bool = False  # what it learns from a query may depend on how many are to come
 
 
 _PGO2 = "variants:make_pgo2"
@@ -33,7 +34,7 @@ ALGORITHMS: dict[str, Entry] = {
     "bear": Entry("bear:BEAR", "bear:DiscreteBEAR", presets.BASELINE),
     "cql": Entry("cql:CQL", "cql:DiscreteCQL", presets.BASELINE),
     "ploff": Entry("ploff:PLOFF", "ploff:DiscretePLOFF", presets.PLOFF),
-    "o2rl": Entry("o2rl:O2RL", "o2rl:DiscreteO2RL", presets.BASELINE),
+    "o2rl": Entry("o2rl:O2RL", "o2rl:DiscreteO2RL", presets.BASELINE, reads_budget=True),
     "iql": Entry("iql:IQL", "iql:IQL", presets.IQL),
     "td3bc": Entry(
         "td3:TD3BC", None, presets.BASELINE, "its actor climbs Q's gradient in the action"
@@ -45,7 +46,7 @@ ALGORITHMS: dict[str, Entry] = {
     "vi_lcb": Entry(None, "lcb:ValueIterationLCB", presets.VI_LCB, _COUNTS),
     "q_lcb": Entry(None, "lcb:QLearningLCB", presets.Q_LCB, _COUNTS),
 }
-_USERS = Entry(None, None, presets.BASELINE)
+_USERS = Entry(None, None, presets.BASELINE, reads_budget=True)
 
 
 def entry_of(config: AlgoConfig) -> Entry:

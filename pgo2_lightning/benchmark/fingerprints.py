@@ -21,7 +21,7 @@ _PACKAGE = Path(__file__).parents[1]
 # Neither these keys nor these files change what a cell learns or scores.
 _IDLE_SECTIONS = ("resume", "run", "report", "trainer")
 _IDLE_FILES = re.compile(
-    r"cli/.*|benchmark/(?!measuring|visits).*|evaluation/(statistics|plot_\w+)\.py"
+    r"cli/.*|benchmark/(?!inheriting|measuring|visits).*|evaluation/(statistics|plot_\w+)\.py"
     r"|.*\.pyc|(.*/)?\..*"
 )
 _CLASS_PATH = re.compile(r"([A-Za-z_]\w*)[.:][\w.:/-]+")

@@ -32,6 +32,7 @@ class Entry:
     settings: Settings
     on_tasks: dict[str, Settings] = field(default_factory=dict)  # a method's, by the task's label
     as_trained: bool | None = None  # whether figures 3 and 4 deny it queries; None: by its name
+    only: list[str] | None = None  # an ablation's tasks, if it does not apply to all
 
 
 @dataclass(frozen=True)
@@ -92,7 +93,7 @@ def _grid(tree: dict[str, Any]) -> Grid:
     for label in grid.methods.keys() & grid.ablations.keys():
         raise UserError(f"'{label}' is both a method and an ablation.")
     for entry in (grid.methods | grid.ablations).values():
-        for task in entry.on_tasks.keys() - grid.tasks.keys():
+        for task in {*entry.on_tasks, *(entry.only or [])} - grid.tasks.keys():
             raise unknown_name("task", task, grid.tasks)
     return grid
 
@@ -111,7 +112,12 @@ def _entries(section: str, tree: Any) -> dict[str, Entry]:
         on_tasks = {task: flatten(_mapping(f"{place}: {task}", s)) for task, s in tasks.items()}
         as_trained = _switch("as_trained", own.pop("as_trained")) if "as_trained" in own else None
         named = {"algo.name": label} if section == "methods" else {}
-        entries[label] = Entry(named | flatten(own), on_tasks, as_trained)
+        only = own.pop("only", None) if section == "ablations" else None
+        if not isinstance(only, list | None):
+            raise UserError(f"{place}: only must be a list of tasks, not {only!r}.")
+        entries[label] = Entry(
+            named | flatten(own), on_tasks, as_trained, only and [*map(str, only)]
+        )
     return entries
 
 

@@ -42,6 +42,7 @@ class Job:
     code: str
     cells: list[Cell] = field(default_factory=list)
     dependents: list["Job"] = field(default_factory=list)  # online phases that start from it
+    smaller: list[Path] = field(default_factory=list)  # the same phase at lower budgets
 
     @property
     def trains(self) -> bool:
@@ -76,6 +77,8 @@ def lay_out(grid: Grid, overrides: Settings, conf: Path | None, runs: Path, any_
     given: dict[str, dict[str, Any]] = {task: {} for task in grid.tasks}
     entries = {CONTROLLERS: Entry({})} | grid.methods | grid.ablations
     for task, (label, entry) in product(grid.tasks, entries.items()):
+        if entry.only is not None and task not in entry.only:
+            continue
         ablation = label in grid.ablations
         own = [next(iter(grid.methods.values())), entry] if ablation else [entry]
         try:
@@ -114,6 +117,7 @@ class _Board:
         home = self.runs / slug(config.task.name) / name
         root = self.roots.setdefault(home, Job(offline, home / cell.stage, fingerprint, self.code))
         root.cells.append(cell)
+        smaller: dict[bool, list[Path]] = {False: [], True: []}
         for budget, control in stages:
             later = cell._replace(budget=budget, control=control)
             online = replace(config, online=replace(config.online, queries=budget, control=control))
@@ -122,9 +126,11 @@ class _Board:
             folder = home / f"{later.stage}-{fingerprint[:12]}"
             if folder not in self.online:
                 online.offline = replace(online.offline, from_run=str(root.folder))
-                self.online[folder] = Job(online, folder, fingerprint, self.code)
-                root.dependents.append(self.online[folder])
+                job = Job(online, folder, fingerprint, self.code, smaller=[*smaller[control]])
+                self.online[folder] = job
+                root.dependents.append(job)
             self.online[folder].cells.append(later)
+            smaller[control].append(folder)
 
 
 def _merged(grid: Grid, task: str, methods: list[Entry], overrides: Settings) -> Settings:

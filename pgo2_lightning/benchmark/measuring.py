@@ -17,6 +17,7 @@ import numpy as np
 import torch
 
 from pgo2_lightning.benchmark.fingerprints import Fingerprints
+from pgo2_lightning.benchmark.inheriting import inherit
 from pgo2_lightning.benchmark.jobs import Job
 from pgo2_lightning.benchmark.records import DONE, FAILED, UNSUITED, Measures, Record, without_paths
 from pgo2_lightning.benchmark.visits import count_visits
@@ -43,7 +44,7 @@ def carry_out(job: Job) -> Record:
     try:
         if Fingerprints().of(job.config) != job.fingerprint:
             raise UserError("Its data or its classes changed after the benchmark began.")
-        record = _train(job.config, folder) if job.trains else _controllers(job.config)
+        record = _train(job, folder) if job.trains else _controllers(job.config)
         return replace(record, cpu_seconds=clock.save(), platform=_platform(job.config))
     except Stopped as stop:
         clock.save()
@@ -80,7 +81,10 @@ def _follow_parent(clock: _Clock) -> None:
     os._exit(1)
 
 
-def _train(config: Config, folder: RunFolder) -> Record:
+def _train(job: Job, folder: RunFolder) -> Record:
+    config = job.config
+    if config.offline.from_run is not None and folder.is_unused():
+        inherit(job)
     run = replace(config.run, dir=str(folder.path))
     results = train(replace(config, run=run, resume=not folder.is_unused()))
     phase = results["online" if config.online.queries else "offline"]

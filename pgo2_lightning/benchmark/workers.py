@@ -51,7 +51,8 @@ def work_through(schedule: Schedule, free: list[Lane], listener: Listener) -> No
                 record = worker.outcome()
                 running.remove(worker)
                 free.append(worker.lane)
-                waiting += schedule.finish(worker.job, record)
+                # At the front, so that a benchmark that is stopped leaves whole runs.
+                waiting.extendleft(reversed(schedule.finish(worker.job, record)))
                 listener(worker.job, record)
     finally:
         _stop([worker.process for worker in running])

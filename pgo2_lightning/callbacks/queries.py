@@ -9,6 +9,7 @@ from lightning import Callback, LightningModule, Trainer, seed_everything
 
 from pgo2_lightning import ranks
 from pgo2_lightning.algorithms.online import QueryPhase
+from pgo2_lightning.data.transitions import Transitions
 from pgo2_lightning.errors import UserError
 from pgo2_lightning.queries.base import Learner
 from pgo2_lightning.queries.entries import Columns
@@ -138,24 +139,27 @@ class ControlQueries(Callback):
     def __init__(self, task: Task) -> None:
         self.task = task
 
-    def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
-        assert isinstance(module, QueryPhase)
+    def show_start(self, learner: Learner) -> None:
+        seed = seed_everything(derive_seed(learner.seed, "reset", 0) % 2**31, verbose=False)
         with self.task.make_env() as env:
-            seed = _seed_globals(module.learner, "reset")
-            module.learner.visit(env.reset(seed=seed)[0])
+            learner.visit(env.reset(seed=seed)[0])
 
     def on_train_batch_start(
         self, trainer: Trainer, module: LightningModule, batch: Any, batch_idx: int
     ) -> None:
         assert isinstance(module, QueryPhase)
-        log = module.learner.log
-        row = derive_seed(module.learner.seed, "control", batch.step) % len(log)
-        query = Query(
-            number=batch.step + 1,
-            observation=as_entry(log.observations[row]),
-            action=log.actions[row].tolist(),
-            reward=float(log.rewards[row]),
-            next_observation=as_entry(log.next_observations[row]),
-            terminated=bool(log.terminated[row]),
-        )
-        module.learner.record(query)
+        learner = module.learner
+        if batch.step == len(learner.queries):
+            learner.record(control_query(learner.log, learner.seed, batch.step))
+
+
+def control_query(log: Transitions, seed: int, step: int) -> Query:
+    row = derive_seed(seed, "control", step) % len(log)
+    return Query(
+        number=step + 1,
+        observation=as_entry(log.observations[row]),
+        action=log.actions[row].tolist(),
+        reward=float(log.rewards[row]),
+        next_observation=as_entry(log.next_observations[row]),
+        terminated=bool(log.terminated[row]),
+    )

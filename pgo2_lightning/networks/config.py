@@ -14,6 +14,7 @@ class ModelConfig:
     embedding_size: int = 16  # K, the outputs of Φ and of Ψ
     fourier_features: int | None = None  # on Q's own path; null: 32 for the tabular backup, else 0
     fourier_scale: float = 12.0  # the highest of them, in radians per standard deviation
+    shared: bool = True  # Q reads the same bundle as Φ; false gives it one of its own
     centred: bool = True  # on a box, Q's own part reads the action's offset from the prior's
     dueling: bool = True  # under the in-sample backup, Q is a state value plus an advantage
     conv_channels: list[int] = field(default_factory=lambda: [16, 32])  # on images; 1 to 3 layers

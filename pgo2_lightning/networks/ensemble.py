@@ -57,7 +57,9 @@ class Ensemble(nn.Module):
     ) -> Tensor:
         if actions is not None and actions.ndim > 2:
             if self.features > _FEW_FEATURES:
-                shared = features @ weight[:, : self.features] + bias
+                # Added afterwards, the bias would lift all that follows out of bfloat16.
+                copies = features.expand(len(weight), -1, -1)
+                shared = torch.baddbmm(bias, copies, weight[:, : self.features])
                 own = actions.flatten(-3, -2) @ weight[:, self.features :]
                 return shared[:, :, None] + own.unflatten(1, actions.shape[-3:-1])
             features = features[:, None].expand(*actions.shape[:-1], -1).flatten(-3, -2)

@@ -14,7 +14,7 @@ from pgo2_lightning.networks.state_path import FourierFeatures, state_path
 
 _GROUPS = {
     "shared": ("encoder", "shared"),
-    "q": ("q_own", "readout"),
+    "q": ("q_own", "readout", "q_bundle"),
     "phi": ("phi_own", "absorbing_phi"),
     "psi": ("psi_path", "absorbing_psi"),
     "prior": ("prior_path",),
@@ -69,6 +69,7 @@ class PGO2Network(nn.Module):
         self.absorbing_psi = nn.Parameter(torch.zeros(size))
         self.prior_path = detailed_path(action_size + 1)
         self.value_path = detailed_path(1) if config.dueling else None
+        self.q_bundle = None if config.shared else picnn(smooth_path, outputs=size)
         self.register_buffer("pull", torch.zeros(()))
         self.register_buffer("unit", torch.ones(()), persistent=config.dueling)
 
@@ -101,7 +102,8 @@ class PGO2Network(nn.Module):
 
     def advantage(self, features: Tensor, prior: Tensor) -> ConcaveSum:
         """w⁺·shared + own: all of Q, or a dueling Q's advantage."""
-        shared = self.shared(features).mixed(softplus(self.readout) / len(self.readout))
+        bundle = self.shared if self.q_bundle is None else self.q_bundle
+        shared = bundle(features).mixed(softplus(self.readout) / len(self.readout))
         centre = prior.detach().clamp(-1, 1)[:, None] if self.centred else None
         return ConcaveSum((shared, self.q_own(features, centre)))
 

@@ -14,7 +14,7 @@ from pgo2_lightning.callbacks.early_stopping import StopOnReports
 from pgo2_lightning.callbacks.evaluation import Evaluation, Measures, tagged
 from pgo2_lightning.callbacks.plots import Plots
 from pgo2_lightning.callbacks.progress import Progress
-from pgo2_lightning.callbacks.queries import ControlQueries, OnlineQueries
+from pgo2_lightning.callbacks.queries import ControlQueries, OnlineQueries, control_query
 from pgo2_lightning.callbacks.safe_stop import SafeStop, StopRequest
 from pgo2_lightning.callbacks.scalars import Scalars
 from pgo2_lightning.callbacks.solver import ActionSolver
@@ -110,14 +110,20 @@ class Phases:
         return trainer.global_step
 
     def online(self, offline: Policy) -> None:
-        config, spent = self.config, list(self.journal.queries)
-        learner = open_learner(self.folder, config, spent, self.inputs.log, offline.to(self.device))
+        config, log, spent = self.config, self.inputs.log, list(self.journal.queries)
+        if config.online.control and self.folder.online_checkpoint.exists():  # it has no journal
+            spent = [control_query(log, config.seed, step) for step in range(self.budget)]
+        learner = open_learner(self.folder, config, spent, log, offline.to(self.device))
+        if config.online.control:
+            ControlQueries(self.inputs.task).show_start(learner)
         if learner.learned < self.budget:
             self.ask(learner)
         learner.policy.to(self.device)  # a Trainer leaves its module on the CPU
         adapted, verdict = learner.finalise(self.final_fit)
         policy = adapted if verdict.accepted else offline
-        measures = self.evaluation.measure(policy)
+        measures = self.results["offline"]["starts"]
+        if verdict.accepted or config.report.plots:  # which draw the episodes
+            measures = self.evaluation.measure(policy)
         queries = [] if config.online.control else learner.queries
         self.results["online"] = reporting.phase(measures, learner.steps) | {
             "queries": len(queries),

@@ -2,10 +2,8 @@
 
 import ctypes
 import platform
-import shutil
 from contextlib import ExitStack
 from dataclasses import asdict, replace
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -13,7 +11,7 @@ import torch
 from pgo2_lightning.callbacks.safe_stop import StopRequest
 from pgo2_lightning.data.storage import save_log
 from pgo2_lightning.errors import UserError
-from pgo2_lightning.files import replacing, write_json
+from pgo2_lightning.files import share, write_json
 from pgo2_lightning.queries.journal import Journal
 from pgo2_lightning.runs.compose import save_config
 from pgo2_lightning.runs.config import Config
@@ -81,9 +79,9 @@ def _write_inputs(config: Config, folder: RunFolder, inputs: Inputs) -> None:
     save_config(replace(config, resume=False), folder.config)
     if config.offline.from_run is not None and not folder.policy(OFFLINE).exists():
         source = RunFolder(config.offline.from_run)
-        _share(source.log, folder.log)
+        share(source.log, folder.log)
         if source.offline_checkpoint.exists():  # from which a baseline goes on training
-            _share(source.offline_checkpoint, folder.offline_checkpoint)
+            share(source.offline_checkpoint, folder.offline_checkpoint)
     if not folder.log.exists():
         save_log(inputs.log, folder.log)
     spaces = {
@@ -94,12 +92,3 @@ def _write_inputs(config: Config, folder: RunFolder, inputs: Inputs) -> None:
         "actions": asdict(inputs.task.space),
     }
     write_json(folder.spaces, spaces)
-
-
-def _share(source: Path, target: Path) -> None:
-    """A benchmark has a dozen runs for each log. Neither file is ever changed in place."""
-    with replacing(target) as draft:
-        try:
-            draft.hardlink_to(source)
-        except OSError:  # on another file system
-            shutil.copyfile(source, draft)

@@ -1,4 +1,4 @@
-"""Generated logs, kept on disk so that each is made once."""
+"""Generated logs and measured references, kept on disk so that each is made once."""
 
 import hashlib
 import json
@@ -13,6 +13,7 @@ import numpy as np
 from filelock import FileLock
 
 from pgo2_lightning.files import replacing
+from pgo2_lightning.tasks.task import Reference
 
 Arrays = dict[str, np.ndarray]
 
@@ -35,3 +36,15 @@ def cached(name: str, recipe: Mapping[str, Any], make: Callable[[], Arrays]) -> 
         with replacing(path) as draft, draft.open("wb") as output:
             np.savez_compressed(output, allow_pickle=False, **arrays)
         return arrays
+
+
+def cached_reference(
+    name: str, recipe: Mapping[str, Any], measure: Callable[..., Reference], starts: list[tuple]
+) -> Reference:
+    """The mean of `measure` over the starts. It takes seconds, and every run of a seed needs it."""
+
+    def make() -> Arrays:
+        return {"means": np.mean([measure(*start) for start in starts], axis=0)}
+
+    found = cached(f"{name}-reference", {**recipe, "starts": repr(starts)}, make)
+    return Reference(*found["means"].tolist())

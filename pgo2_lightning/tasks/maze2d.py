@@ -1,7 +1,7 @@
 """Maze2D: a log of aimless tours, less one dead end, in which the agent must start."""
 
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from importlib.metadata import version
 from itertools import cycle, islice
 from typing import TYPE_CHECKING, Any
@@ -14,7 +14,7 @@ from pgo2_lightning.data.spaces import BoxActions
 from pgo2_lightning.data.transitions import Transitions
 from pgo2_lightning.errors import UserError, unknown_name
 from pgo2_lightning.tasks import maze_env
-from pgo2_lightning.tasks.cache import Arrays, cached
+from pgo2_lightning.tasks.cache import Arrays, cached, cached_reference
 from pgo2_lightning.tasks.config import TaskConfig
 from pgo2_lightning.tasks.deletion import delete_rows
 from pgo2_lightning.tasks.maze_layout import GOAL_RADIUS, MAZES, Cell, MazeLayout, routes
@@ -67,8 +67,10 @@ class MazeTask(Task):
         """Measured from these starts: a uniform policy, and the shortest-path controller."""
         query_start = self.make_env().start
         states = [(start.seed, start.options or query_start) for start in starts]
-        each = [_measure(self.layout, seed, *s["qpos"], *s["qvel"]) for seed, s in states]
-        return Reference(*np.mean(each, axis=0).tolist())
+        layout, each = self.layout, [(seed, *s["qpos"], *s["qvel"]) for seed, s in states]
+        recipe = {"recipe": _RECIPE, "plan": layout.plan, "horizon": layout.horizon}
+        recipe |= {"mujoco": version("mujoco")}
+        return cached_reference("maze2d", recipe, partial(_measure, layout), each)
 
     def make_log(self) -> Transitions:
         layout, cells = self.layout, self.layout.cells(".uG")

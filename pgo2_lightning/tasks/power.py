@@ -13,7 +13,7 @@ from pgo2_lightning.data.spaces import BoxActions
 from pgo2_lightning.data.transitions import Transitions
 from pgo2_lightning.errors import UserError, unknown_name
 from pgo2_lightning.tasks import power_operators as operators
-from pgo2_lightning.tasks.cache import Arrays, cached
+from pgo2_lightning.tasks.cache import Arrays, cached, cached_reference
 from pgo2_lightning.tasks.config import TaskConfig
 from pgo2_lightning.tasks.deletion import delete_rows
 from pgo2_lightning.tasks.power_env import HORIZON, LOADS, SETPOINTS, VOLTAGES, PowerEnv
@@ -83,8 +83,9 @@ class PowerTask(Task):
     def reference(self, starts: list[Start]) -> Reference:
         """Measured from these starts: a uniform policy, and the expert."""
         states = [(start.seed, self.make_env().start | (start.options or {})) for start in starts]
-        each = [_measure(seed, s["day"], s["outage"], *s["setpoints"]) for seed, s in states]
-        return Reference(*np.mean(each, axis=0).tolist())
+        each = [(seed, s["day"], s["outage"], *s["setpoints"]) for seed, s in states]
+        recipe = {"recipe": _RECIPE, "solver": version("lightsim2grid")}
+        return cached_reference("power", recipe, _measure, each)
 
     def controllers(self) -> dict[str, Controller]:
         return dict(operators.OPERATORS)

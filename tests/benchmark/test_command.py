@@ -5,6 +5,8 @@ from contextlib import chdir
 from dataclasses import replace
 
 import pytest
+import torch
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from pgo2_lightning.benchmark.records import Store
 from pgo2_lightning.benchmark.report.figures import scores_figure
@@ -34,6 +36,34 @@ def test_a_cell_is_what_train_gives_and_offline_training_happens_once(whole, tmp
         assert found == pytest.approx(results[phase]["return"])
     assert [cells["bcq", 101, stage].get("queries", 0) for stage in ("m4", "m4-control")] == [4, 0]
     assert "does not suit discrete actions" in cells["td3bc", 100, "m4"]["reason"]
+
+
+@pytest.mark.parametrize("algo", ["pgo2", "cql", "o2rl"])
+def test_a_budget_that_goes_on_from_a_smaller_one_learns_what_it_would_alone(algo, bench):
+    common = "grid.yaml", "--methods", algo, "--seeds", "100", "--workers", "1"
+    common += "online.fit_steps=5", "online.guard=false"
+    learned = []
+    for budgets in ("2,4", "4"):
+        assert bench.call(*common, "--budgets", budgets, "--out", budgets) == 0
+        files = sorted((bench.path / budgets).rglob("m4-*/checkpoints/online.pt"))
+        learned.append([torch.load(file)["weights"] for file in files])
+    assert len(learned[0]) == 2  # with its control
+    torch.testing.assert_close(*learned, rtol=0, atol=0)
+    for run in (bench.path / "2,4").rglob("m4-*/tensorboard"):
+        events = EventAccumulator(str(run)).Reload()
+        tag = next(tag for tag in events.Tags()["scalars"] if tag.startswith("online/loss"))
+        assert len(events.Scalars(tag)) == (4 if algo == "o2rl" else 2)
+
+
+def test_an_ablation_may_keep_to_some_tasks(bench, capsys):
+    grid = "tasks: {a: {task: gridworld}, b: {task: gridworld}}\nbudgets: 5\nseeds: 100\n"
+    counts = []
+    for only in ("", "only: [b]", "only: [c]", "only: b"):
+        (bench.path / "grid.yaml").write_text(f"{grid}ablations: {{x: {{{only}}}}}")
+        bench.call("grid.yaml", "--dry-run")
+        counts.append("".join(capsys.readouterr()))
+    for text, words in zip(counts, ("12 cells", "10 cells", "'c'", "a list of tasks"), strict=True):
+        assert words in text
 
 
 def test_the_report_comes_from_the_result_files_alone(whole, tmp_path):

@@ -5,7 +5,7 @@ from itertools import product
 
 import numpy as np
 
-from pgo2_lightning.benchmark.records import CONTROLLERS, DONE, Cell
+from pgo2_lightning.benchmark.records import CONTROLLERS, DONE, Cell, Record
 from pgo2_lightning.benchmark.report.comparison import mark, protocols, standings
 from pgo2_lightning.benchmark.report.formats import Item, Quantity, Table
 from pgo2_lightning.benchmark.report.results import Results, Sample
@@ -129,6 +129,8 @@ def ablations(results: Results) -> Table:
     for task, label in product(
         results.tasks if results.ablations else [], [first, *results.ablations]
     ):
+        if label not in results.plan.settings[task]:
+            continue
         before, after = (results.sample(task, label, m) for m in (0, budget))
         change = Sample({}) if label == first else after - results.sample(task, first, budget)
         means = [_mean(results, task, sample, label) for sample in (before, after)]
@@ -141,20 +143,24 @@ def ablations(results: Results) -> Table:
 def cost(results: Results) -> Table:
     rows: list[list[Item]] = []
     for task, method in product(results.tasks, results.methods + results.ablations):
-        phases = [results.done(task, method, 0), results.done(task, method, results.largest)]
-        if phases[0]:
-            figures: list[Item] = [
-                round(float(np.mean([getattr(record, name) for record in phase.values()])))
-                if phase and (index == 0 or results.asks(task, method))
-                else None
-                for index, phase in enumerate(phases)
-                for name in ("updates", "cpu_seconds")
-            ]
+        offline, *online = ([*results.done(task, method, m).values()] for m in results.budgets)
+        if offline:
+            figures: list[Item] = [*_spent([offline]), None, None]
+            if results.asks(task, method) and online[-1]:
+                figures[2:] = _spent([phase for phase in online if phase])
             rows.append([task, method, results.trend(task, method), *figures])
     header = ["Task", "Method", "Curve", "Offline updates", "Offline CPU s"]
     header += ["Online updates", "Online CPU s"]
-    caption = f"Means over seeds; online at M = {results.largest}. The time includes evaluation."
+    caption = (
+        f"Means over seeds. Online updates are those at M = {results.largest}, and their time is "
+        "that of all budgets, since each goes on from the last. Times include evaluation."
+    )
     return Table("cost", "Updates and CPU time", caption, header, rows, labels=3)
+
+
+def _spent(phases: list[list[Record]]) -> list[int]:
+    seconds = sum(np.mean([record.cpu_seconds for record in phase]) for phase in phases)
+    return [round(float(np.mean([record.updates for record in phases[-1]]))), round(seconds)]
 
 
 def absences(results: Results) -> Table:
