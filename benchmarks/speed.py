@@ -64,7 +64,9 @@ def one_round(cells: Cells, seed: int) -> None:
             run = partial(timed, cells.work, longer * steps, *OURS, *own)
             fill(f"{algo}, {form}", partial(run, f"algo={algo}", "model.width=256"))
             if algo == "cql" and form != "mixed":
-                fill(f"pgo2, {form}", partial(timed, cells.work, longer * 300, *OURS, *own))
+                pgo2 = partial(timed, cells.work, longer * 300, *OURS, *own)
+                fill(f"pgo2, {form}", pgo2)
+                fill(f"pgo2 dueling, {form}", partial(pgo2, "algo.backup=in_sample"))
         fill(
             f"{algo}, as shipped", partial(timed, cells.work, longer * steps, *OURS, f"algo={algo}")
         )
@@ -84,12 +86,10 @@ def main() -> None:
     for row in cells.read():
         algo, _, form = row.partition(", ")
         if form in FORMS:
-            ours, theirs = (
-                column(row, "rate"),
-                column(f"{algo.replace('pgo2', 'cql')}, d3rlpy", "rate"),
-            )
+            rival = algo if algo in METHODS else "cql"
+            ours, theirs = column(row, "rate"), column(f"{rival}, d3rlpy", "rate")
             ratios = sorted(a / b for a, b in zip(ours, theirs, strict=True))
-            best = peaks["bf16" if MIXED and form != "fp32" and algo != "pgo2" else "fp32"]
+            best = peaks["bf16" if MIXED and form != "fp32" and algo in METHODS else "fp32"]
             rates = [f"{median(side):.1f}" for side in (ours, theirs)]
             spread = f"{median(ratios):.2f} ({ratios[0]:.2f} to {ratios[-1]:.2f})"
             shares = median(column(row, "outside")), median(column(row, "gflops")) / best
