@@ -26,7 +26,7 @@ class AlgoConfig:
     wide_coverage: float = 0.75  # below this share of the actions, auto picks in_sample
     expectile: float = 0.7  # of IQL, and of the in-sample backup without model.dueling
     dueling_expectile: float | None = None  # of a dueling V; null: 0.8 on a box, else 0.5
-    return_steps: int = 5  # with model.dueling: the rewards in a target, before the value
+    return_steps: int | None = None  # dueling: rewards in a target; null: 5, or 1 if they are noisy
     avoid_edges: bool = True  # with model.dueling: expect no more than the mean where the log stops
     pull: float | None = None  # toward the prior; 0 for none; null: (1 − share) / share
     prior_sharpness: float = 1.0  # times coverage: of the prior's advantage weights; 0 clones

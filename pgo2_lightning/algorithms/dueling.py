@@ -14,7 +14,7 @@ from torch.nn.functional import huber_loss
 from pgo2_lightning import ranks
 from pgo2_lightning.algorithms.base import Figures
 from pgo2_lightning.algorithms.pgo2 import PGO2
-from pgo2_lightning.algorithms.windows import edges, windows
+from pgo2_lightning.algorithms.windows import edges, window_length, windows
 from pgo2_lightning.data.transitions import Transitions
 from pgo2_lightning.datamodules.offline import Minibatch
 from pgo2_lightning.losses import value as losses
@@ -47,7 +47,8 @@ class DuelingPGO2(PGO2):
         return logged
 
     def look_ahead(self, log: Transitions, logged: Batch) -> None:
-        value, steps = self.units.value, windows(log, self.algo.return_steps, self.algo.gamma)
+        length = self.algo.return_steps or window_length(log)
+        value, steps = self.units.value, windows(log, length, self.algo.gamma)
         centred = (steps.returns - (1 - steps.discounts) * value.offset) / value.scale
         at_edge = np.zeros(len(log), bool)
         if self.algo.avoid_edges:

@@ -12,6 +12,7 @@ from pgo2_lightning.data.transitions import Transitions
 _NEIGHBOURS, _SOON, _NEARLY_ALL = 16, 10, 0.9
 _POOL, _POOL_CELLS, _MOST_ENDS, _CHUNK = 50_000, 2**22, 20_000, 256
 _COMMON = 0.25
+_LONG, _LASTING = 5, 0.5
 
 
 class Windows(NamedTuple):
@@ -31,6 +32,17 @@ def windows(log: Transitions, length: int, gamma: float) -> Windows:
         returns += goes_on * discounts * log.rewards[last]
         discounts[goes_on] *= gamma
     return Windows(returns, discounts * ~log.terminated[last], last)
+
+
+def window_length(log: Transitions) -> int:
+    """Several steps, unless rewards are so fleeting that the later ones would add only noise."""
+    rewards, last = log.rewards.astype(np.float64), windows(log, _LONG, 1.0).last
+    whole = last - np.arange(len(log)) == _LONG - 1
+    sparse = (rewards == np.median(rewards)).mean() > 0.5
+    if sparse or not whole.any():
+        return _LONG
+    first, final = (part - part.mean() for part in (rewards[whole], rewards[last[whole]]))
+    return _LONG if first @ final >= _LASTING * np.sqrt((first @ first) * (final @ final)) else 1
 
 
 def edges(log: Transitions, states: Tensor, next_states: Tensor) -> np.ndarray:

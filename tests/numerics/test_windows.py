@@ -1,8 +1,11 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
+from scipy.signal import lfilter
 
-from pgo2_lightning.algorithms.windows import edges, windows
+from pgo2_lightning.algorithms.windows import edges, window_length, windows
 from pgo2_lightning.data.transitions import Transitions
 from pgo2_lightning.tasks.deletion import delete_rows
 
@@ -22,6 +25,16 @@ def test_windows_agree_with_a_plain_loop(seed):
         total = sum(0.9 ** (step - row) * rewards[step] for step in range(row, last + 1))
         discount = 0 if terminated[last] else 0.9 ** (last - row + 1)
         assert [part[row] for part in found] == pytest.approx([total, discount, last], abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("memory", "shape", "length"),
+    [(0.95, "plain", 5), (0.6, "plain", 1), (0.0, "sparse", 5), (0.0, "constant", 5)],
+)
+def test_a_window_is_one_step_only_where_rewards_are_dense_and_fleeting(memory, shape, length):
+    rewards = lfilter([1], [1, -memory], np.random.default_rng(0).normal(size=12_000)) + 100
+    rewards = {"plain": rewards, "sparse": rewards > 102, "constant": 0 * rewards + 1}[shape]
+    assert window_length(replace(circling(), rewards=rewards.astype(np.float32))) == length
 
 
 def circling():
