@@ -17,7 +17,7 @@ class OnlineConfig:
     hold_q: float = 10.0  # how firmly those steps hold Q on the log; 0 for not at all
     final_fit: str = "lessons"  # or td (queries and log), td_queries (queries alone), none
     spread: bool = True  # carry lessons to states that no query visited
-    routes: bool = True  # on a box: from a start far outside the log, look for a way back to it
+    routes: bool = True  # from a start outside the log, first look for a way back to it
     afterstates: bool = True  # on a box, outside the log: learn where to steer from rewards alone
     fit_steps: int = 600  # gradient steps of the final fit
     fit_lr: float = 2e-3  # the final fit's highest learning rate

@@ -10,6 +10,7 @@ import numpy as np
 from pgo2_lightning.data.table import LogTable
 
 END = -1  # the successor of a terminal step
+MOST_IMAGINED = 2000  # states that only guesses lead to
 Edge = tuple[int, int]  # (node, action)
 _Key = tuple[int, ...]
 
@@ -46,6 +47,7 @@ class StateGraph:
         outcomes = [self._check_move(edge) for edge in edges]
         self.reliability = float(np.mean([hit for hit in outcomes if hit is not None] or [False]))
         self._hits: dict[Edge, bool] = {}
+        self.returned = False  # whether a query has led from outside the log into it
 
     def node(self, state: np.ndarray) -> int:
         """The state's node, which is added if it is new."""
@@ -91,6 +93,7 @@ class StateGraph:
             # One lucky try of an action that the log never took must not outbid the log.
             self.rewards[edge] -= 2.5 * self.table.reward_noise / len(earned) ** 0.5
         self._asked[edge] += 1
+        self.returned |= END != successor < self.logged <= edge[0]
         if (hit := self._check_move(edge)) is not None:
             self._hits[edge] = hit
 

@@ -4,10 +4,9 @@ import numpy as np
 import torch
 
 from pgo2_lightning.policies.concave import ConcavePolicy
-from pgo2_lightning.queries.graph import END, StateGraph
+from pgo2_lightning.queries.graph import END, MOST_IMAGINED, StateGraph
 from pgo2_lightning.queries.lessons import Answers, Lessons
 
-_MOST_IMAGINED = 2000
 # A guessed move onto a state known to exist is taken to fail this much less often than others.
 _KNOWN_GROUND = 0.02
 
@@ -65,7 +64,7 @@ def _extend(graph: StateGraph) -> tuple[list[np.ndarray], np.ndarray, np.ndarray
             place = graph.find(after)
             if place is None:
                 place = imagined.get(graph.key(after))
-            if place is None and len(imagined) < _MOST_IMAGINED:
+            if place is None and len(imagined) < MOST_IMAGINED:
                 place = imagined[graph.key(after)] = len(states)
                 states.append(after)
                 queue.append(place)

@@ -17,6 +17,7 @@ from pgo2_lightning.queries.config import OnlineConfig
 from pgo2_lightning.queries.correction import FEWEST_QUERIES, Correction
 from pgo2_lightning.queries.graph import StateGraph
 from pgo2_lightning.queries.graph_lessons import graph_lessons
+from pgo2_lightning.queries.graph_routes import Way, way_back
 from pgo2_lightning.queries.journal import Query
 from pgo2_lightning.queries.lessons import Answers, Lessons
 from pgo2_lightning.queries.moves import UsualMoves
@@ -51,7 +52,7 @@ class GraphGuide(Guide):
     """For a finite, deterministic system: keep a map."""
 
     def __init__(self, offline: ConcavePolicy, table: LogTable, config: OnlineConfig) -> None:
-        self.offline = offline
+        self.offline, self.routes = offline, config.routes
         self.graph = StateGraph(table, guess=config.spread)
 
     def visit(self, observation: np.ndarray) -> None:
@@ -66,11 +67,18 @@ class GraphGuide(Guide):
 
     def worth_asking(self, observation: np.ndarray) -> list[int] | None:
         with self.graph.supposing(observation) as node:
-            return self.graph.worth_asking(node)
+            way = self._way_back(node)
+            return self.graph.worth_asking(node) if way is None else way.firsts
 
     def prefers_reset(self, start: np.ndarray, observation: np.ndarray) -> bool:
         with self.graph.supposing(start) as first, self.graph.supposing(observation) as node:
+            if (way := self._way_back(node)) is not None:
+                return (self._way_back(first) or way).steps < way.steps
             return self.graph.nearer_from(first, node)
+
+    def _way_back(self, node: int) -> Way | None:
+        """Until one is proved, it is worth more than new ground."""
+        return way_back(self.graph, node) if self.routes and not self.graph.returned else None
 
     def lessons(self) -> Lessons:
         return graph_lessons(self.graph, self.offline)

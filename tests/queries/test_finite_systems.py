@@ -1,7 +1,14 @@
+from itertools import product
+
 import numpy as np
 import pytest
 
+from pgo2_lightning.data.table import tabulate
+from pgo2_lightning.queries.graph import StateGraph
+from pgo2_lightning.queries.graph_routes import way_back
 from pgo2_lightning.queries.journal import Query
+from pgo2_lightning.tasks.config import TaskConfig
+from pgo2_lightning.tasks.gridworld import GridTask
 
 
 @pytest.mark.parametrize("strategy", ["pseudometric", "q_greedy", "random", "euclidean"])
@@ -12,6 +19,26 @@ def test_queries_find_the_shortest_way_out_of_every_unseen_cell(room, strategy):
     assert verdict.accepted
     assert [room.steps_out(policy, cell) for cell in room.unseen] == [10, 9, 8, 9, 10]
     assert [room.steps_out(policy, cell) for cell in room.seen] == [sum(c) for c in room.seen]
+
+
+@pytest.mark.parametrize("layout", range(300, 306))
+def test_on_a_true_map_the_way_back_is_a_shortest_path(layout):
+    task = GridTask(TaskConfig(log_rows=6000), layout)
+    graph, maze = StateGraph(tabulate(task.make_log(), task.space), guess=True), task.layout
+    for cell, action in product(maze.cells(unseen=True), range(4)):
+        graph.record(np.float32(cell), action, -1.0, np.float32(maze.move(cell, action)))
+    border = [tuple(map(int, s)) for s in graph.states[: graph.logged] if s.min() >= 10]
+    steps = np.min([maze.steps_to(cell) for cell in border], axis=0)
+    for cell in maze.cells(unseen=True):
+        nearer = [action for action in range(4) if steps[maze.move(cell, action)] < steps[cell]]
+        assert way_back(graph, graph.find(np.float32(cell))) == (steps[cell], nearer)
+
+
+def test_queries_head_for_the_log_until_one_arrives(room):
+    guides = [room.learner(routes=routes).guide for routes in (True, False)]
+    assert [guide.worth_asking(np.float32([5, 4])) for guide in guides] == [[3], [0, 1, 3]]
+    guides[0].record(Query(1, [5, 3], 3, -1.0, [5, 2]), None)
+    assert guides[0].worth_asking(np.float32([5, 4])) == [0, 1]
 
 
 def test_the_offline_policy_alone_is_trapped(room):
