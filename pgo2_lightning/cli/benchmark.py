@@ -35,6 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--budgets", metavar="20,60", help="numbers of queries; 0 is always included")
     add("--seeds", metavar="100-103")
     add("--no-control", action="store_true", help="leave out the no-new-data control")
+    add("--ablations", choices=("none", "only"), help="leave out the ablations, or the rivals")
     add("--out", type=Path, metavar="FOLDER", help="results and report (runs/benchmark-GRID)")
     add("--runs", type=Path, metavar="FOLDER", help="the run folders (OUT/runs)")
     add("--conf", type=Path, metavar="FOLDER", help="apply its config.yaml and experiment/")
@@ -95,6 +96,10 @@ def _grid(arguments: argparse.Namespace) -> tuple[str, "Grid"]:
         raise UserError(f"--conf: {arguments.conf} is not a folder.")
     grid = (read_grid(names[0]) if names else Grid()).chosen(arguments.tasks, arguments.methods)
     changes: dict[str, Any] = {"control": grid.control and not arguments.no_control}
+    if arguments.ablations == "none":
+        changes["ablations"] = {}
+    elif arguments.ablations == "only":
+        changes["methods"] = dict([*grid.methods.items()][:1])
     for name in ("budgets", "seeds"):
         if getattr(arguments, name) is not None:
             changes[name] = numbers(f"--{name}", getattr(arguments, name))

@@ -173,7 +173,15 @@ def test_a_mistake_is_named_before_anything_is_written(arguments, words, bench, 
     assert not (bench.path / "runs").exists()
 
 
-@pytest.mark.parametrize(("preset", "cells"), [("quick", 198), ("paper", 2640)])
+@pytest.mark.parametrize(
+    ("preset", "cells"),
+    [
+        ("quick", 198),
+        ("paper", 2592),
+        ("paper --ablations none --tasks power --seeds 0", 1 + 9 * 11),
+        ("paper --ablations only --tasks power --seeds 0", 1 + 11 + 15 * 2),
+    ],
+)
 def test_each_preset_composes(preset, cells, bench, capsys):
-    assert bench.call(preset, "--dry-run") == 0
+    assert bench.call(*preset.split(), "--dry-run") == 0
     assert f"{cells:,} cells" in capsys.readouterr().out

@@ -1,25 +1,73 @@
 format: 1
 note: >-
-  The paper's comparison, at each method's defaults. The logs are this project's own, so the
-  paper's Table 1 is context for these scores, and no like-for-like result.
+  The paper's comparison. The logs are this project's own, so the paper's Table 1 is context for
+  these scores, and no like-for-like result.
 
+# A baseline's settings on a task are the best of those in benchmarks/tuning/. Where it has none,
+# it is at its defaults, which often reach no plateau.
 tasks: [gridworld, maze2d, walker2d, breakout, power]
-methods: [pgo2, pgo2_paper, bear, cql, ploff, o2rl, bc, iql, td3bc]
+methods:
+  pgo2: {}
+  pgo2_paper:
+    tasks:
+      power: {offline.steps: 5000}
+  bear:
+    tasks:
+      gridworld: &grid {offline.steps: 6000, offline.lr: 1e-3, algo.actor_lr: 1e-3, algo.tau: 0.05}
+      power: &power
+        offline.steps: 4000
+        offline.lr: 1e-3
+        algo.actor_lr: 1e-3
+        algo.tau: 0.02
+        algo.gamma: 0.9
+        online.replay_share: 0.02
+        online.updates_per_query: 2
+  cql:
+    tasks:
+      gridworld: {<<: *grid, algo.cql.weight: 0.02}
+      power: {<<: *power, offline.steps: 6000, offline.batch_size: 128}
+  ploff:
+    tasks:
+      gridworld: {<<: *grid, algo.ploff.actor_weight: 0.2, algo.ploff.critic_weight: 0.1}
+      power:
+        <<: *power
+        offline.steps: 10000
+        offline.lr: 3e-4
+        algo.actor_lr: 3e-4
+        algo.ploff.actor_weight: 0.1
+        algo.ploff.critic_weight: 0.1
+  o2rl:
+    tasks:
+      gridworld: {<<: *grid, algo.cql.weight: 0.02}
+      power: {<<: *power, offline.batch_size: 128, online.updates_per_query: 10}
+  bc:
+    tasks:
+      gridworld: *grid
+      power: *power
+  iql:
+    tasks:
+      gridworld: *grid
+      power: *power
+  td3bc:
+    tasks:
+      power: *power
 budgets: [20, 40, 60, 80, 100]
 seeds: [0, 1, 2, 3]
 
 ablations:
-  Q does not train the shared part: {algo.shared_lr_share: 0}
+  no shared parameters: {model.shared: false}
   no online metric update: {online.metric_updates: 0}
   no final fit: {online.final_fit: none}
   Q-greedy queries: {online.strategy: q_greedy}
   random queries: {online.strategy: random}
   Euclidean queries: {online.strategy: euclidean}
-  no pull toward the log: {algo.pull: 0}
-  no dueling Q: {model.dueling: false}
-  edges not avoided: {algo.avoid_edges: false}
-  no routes: {online.routes: false}
-  no afterstates: {online.afterstates: false}
+  Q does not train the shared part: {algo.shared_lr_share: 0}
+  no tabular backup: {algo.backup: max, only: [gridworld]}
+  no pull toward the log: {algo.pull: 0, only: [maze2d, walker2d, breakout, power]}
+  no dueling Q: {model.dueling: false, only: [maze2d, walker2d, breakout, power]}
+  edges not avoided: {algo.avoid_edges: false, only: [maze2d, walker2d]}
+  no routes: {online.routes: false, only: [gridworld, maze2d]}
+  no afterstates: {online.afterstates: false, only: [power]}
   repeats allowed: {online.avoid_repeats: false}
   Q not held: {online.hold_q: 0}
   final fit by TD: {online.final_fit: td}
