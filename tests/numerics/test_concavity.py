@@ -75,3 +75,14 @@ def test_concave_after_training_on_a_convex_reward(train_offline, algo):
     # It did learn: the reward rises by 1.15 from one deviation below the mean to one above.
     assert float(q[20] - q[10]) * policy.units.value.scale == pytest.approx(1.15, abs=0.25)
     assert max(worst_dips(policy.network, states)) < 1e-9
+
+
+@pytest.mark.parametrize("shared", [True, False])
+def test_the_metrics_weights_reach_q_only_if_they_are_shared(random_network, shared):
+    network, states = random_network(0, 2, shared=shared), torch.randn(5, 3).double()
+    actions = torch.rand(5, 3, 2).double()
+    before = network.objective(states).q(actions)
+    for parameter in network.group("shared", "phi", "psi"):
+        parameter.mul_(1.5)
+    assert torch.equal(network.objective(states).q(actions), before) != shared
+    assert max(worst_dips(network, states)) < 1e-12
