@@ -21,6 +21,9 @@ from pgo2_lightning.queries.moves import UsualMoves
 from pgo2_lightning.queries.support import Support, state_distances
 
 _AT_ONCE = 0.3  # the least share of an action's advantage that its own reward must pay
+# A short run of queries follows one path, and shows that actions matter well before it shows where
+# each is best: left-out queries are predicted from their neighbours in time.
+_FOR_EACH_ACTION = 5
 _CAUTION = 1.0  # standard deviations taken off each predicted gain
 _STEPS, _FIRST_STEP, _SHRINK = 12, 0.9, 0.78
 _AROUND, _COMPARED, _CHUNK = 2048, 2048, 256
@@ -111,7 +114,15 @@ class AfterstateCorrection:
         parts = [self.improve(part)[0] for part in around[self._is_ours(around)].split(_CHUNK)]
         taught = Answers(*map(torch.cat, zip(*parts, strict=True)))
         lessons = Lessons.beside_log(taught, self.offline, log, generator)
-        return replace(lessons, doubt=self.evidence.doubt, figures=self.evidence.figures)
+        return replace(lessons, doubt=self._doubt(), figures=self.evidence.figures)
+
+    def _doubt(self) -> str | None:
+        count, size = self.queries.actions.shape
+        if count < (needed := min(_FOR_EACH_ACTION * size, MOST_QUERIES)):
+            return (
+                f"outside the log, it takes {needed} queries to place {size} actions, not {count}"
+            )
+        return self.evidence.doubt
 
     def _is_ours(self, states: Tensor) -> Tensor:
         """Whether each state is nearer to a query's than to the log."""

@@ -59,6 +59,12 @@ def test_a_best_place_several_actions_away_is_found_and_the_log_keeps_its_own(pr
     assert np.linalg.norm(settles_at(policy, 0)) < 0.4
 
 
+def test_too_few_queries_for_the_number_of_actions_change_nothing(prompt):
+    few, enough = (spend(prompt, np.array([2.5, -1.5]), count).finalise()[1] for count in (9, 10))
+    assert not few.accepted and "takes 10 queries" in few.reason
+    assert "takes" not in enough.reason
+
+
 def test_where_an_action_pays_only_later_its_reward_alone_is_not_followed(prompt, train):
     for system, expected in ((prompt, True), (dials(train, late=True), False)):
         guide = spend(system, np.zeros(2), count=8).guide
