@@ -4,7 +4,7 @@ import argparse
 import json
 import subprocess
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -27,9 +27,13 @@ def train(folder: Path, *settings: object) -> dict[str, Any]:
     return json.loads((folder / "results.json").read_text(encoding="utf-8"))
 
 
-def command_line(description: str | None, seeds: list[int]) -> argparse.Namespace:
+def command_line(
+    description: str | None, seeds: list[int], tasks: Sequence[str] = ()
+) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--seeds", type=int, nargs="+", default=seeds)
+    if tasks:
+        parser.add_argument("--tasks", nargs="+", choices=tasks, default=tasks)
     parser.add_argument("--work", type=Path, default=Path("runs/benchmarks"))
     parser.add_argument("--again", action="store_true", help="measure stored cells again")
     return parser.parse_args()
