@@ -8,7 +8,7 @@ from torch import Tensor
 _MOST_SPLITS, _SMALLEST_CELL, _FITTED = 8, 128, 64
 _MOST_DIRECTIONS, _GLANCE = 32, 256
 _RIDGE = 1e-3
-_ROUGH_PROBES, _AFTER_ROUGH, _SCANNED = 8, 32_768, 16_384
+_ROUGH_PROBES, _AFTER_ROUGH, _SCANNED, _STRIDE = 8, 32_768, 8192, 16
 
 
 class AnchorCells:
@@ -51,22 +51,26 @@ class AnchorCells:
         self.regression = torch.linalg.solve(gram, sample.mT)
 
     def guesses(self, embed: Callable[[Tensor], Tensor]) -> Tensor:
-        """One for each of `rows.flatten()`."""
+        """As (cells, embedding, rows of a cell), so that a scan runs along the rows."""
         known = embed(self.rows[:, :_FITTED].flatten()).unflatten(0, (len(self.rows), -1))
         means = known.mean(1, keepdim=True)
-        return torch.baddbmm(means, self.offsets, self.regression @ (known - means)).flatten(0, 1)
+        return torch.baddbmm(means.mT, (self.regression @ (known - means)).mT, self.offsets.mT)
 
     def likeliest(self, guesses: Tensor, probed: Tensor, count: int) -> Tensor:
         """The rows whose guesses lie nearest to any probe. A few probes first thin them out."""
         few, centre = _spread_out(probed, _ROUGH_PROBES), probed.mean(0)
-        few, scores = few - centre, []
-        for part in guesses.split(_SCANNED):
-            part = part - centre
-            apart = torch.addmm(few.square().sum(1, keepdim=True), few, part.T, alpha=-2)
-            scores.append(apart.amin(0) + part.square_().sum(1))
-        kept = torch.cat(scores).topk(min(_AFTER_ROUGH, len(guesses)), largest=False, sorted=False)
-        places = kept.indices[nearest_to(probed, guesses[kept.indices], count)[1]]
-        return self.rows.flatten()[places].unique()
+        few, parts = few - centre, []
+        for part in guesses.split(max(_SCANNED // guesses.shape[-1], 1)):
+            part = part - centre[:, None]
+            apart = few.square().sum(1, keepdim=True).sub(few @ part, alpha=2)
+            parts.append(apart.amin(1) + part.square_().sum(1))
+        scores = torch.cat(parts)
+        # Every so-manyth score gives the cut-off, far sooner than ranking them all.
+        sample = scores.flatten()[::_STRIDE]
+        cut_off = sample.kthvalue(min(_AFTER_ROUGH // _STRIDE, len(sample))).values
+        cell, place = (scores <= cut_off).nonzero(as_tuple=True)
+        nearest = nearest_to(probed, guesses[cell, :, place], count)[1]
+        return self.rows[cell[nearest], place[nearest]].unique()
 
 
 def nearest_to(probed: Tensor, embeddings: Tensor, count: int) -> tuple[Tensor, Tensor]:

@@ -13,12 +13,13 @@ from pgo2_lightning.queries.config import OnlineConfig
 from pgo2_lightning.seeding import stream
 from pgo2_lightning.solvers.config import SolverConfig
 from pgo2_lightning.solvers.greedy import greedy
-from pgo2_lightning.solvers.matching import match_enumerated, match_in_box
+from pgo2_lightning.solvers.matching import descend, match_enumerated, match_in_box
 
 _CHUNK = 2048
 _PROBE_ACTIONS, _PROBES_FOR_GUESSES = 512, 64
 _OVERSHOOT = 1.3  # so that many probes lie on a bound, as the best action often does
-_MOST_EMBEDDED, _LIKELIEST = 16_384, 2048
+_MOST_EMBEDDED, _LIKELIEST = 32_768, 2048
+_LONGLIST = 8  # times the shortlist
 
 
 class AnchorMatch(NamedTuple):
@@ -82,19 +83,24 @@ class AnchorIndex:
         features = self.network.encode(state)
         phi = self.network.phi(features)
         if allowed is not None:
-            rows = self._shortlist(phi(allowed[None])[0])
+            rows = self._nearest(phi(allowed[None])[0], self.config.shortlist)
             anchors = self.embed(rows, self.solver.iterations)[0]
             match = match_enumerated(phi, anchors, allowed)
         else:
-            own = greedy(self.network.objective(features), self.solver.iterations).action
+            few = self.solver.train_iterations
+            own = greedy(self.network.objective(features), few).action
             spread = low + (self._probes + 1) / 2 * (high - low)
             probes = torch.cat([own.clamp(min=low).clamp(max=high), spread])
             probed = phi(probes[None])[0]
-            rows = self._shortlist(probed)
+            rows = self._nearest(probed, _LONGLIST * self.config.shortlist)
             anchors, theirs = self.embed(rows, self.solver.iterations)
-            nearest_probe = probes[torch.cdist(anchors, probed).argmin(1)]
-            starts = torch.stack([theirs, own.expand_as(theirs), nearest_probe], dim=1)
-            match = match_in_box(phi, anchors, starts, self.solver.iterations, low, high)
+            # Probes lie far apart in many dimensions, so a few steps from the nearest rank again.
+            nearest_probe = probes[torch.cdist(anchors, probed).argmin(1), None]
+            rough = descend(phi, anchors, nearest_probe, few, low, high)
+            kept = rough.value[:, 0].topk(min(self.config.shortlist, len(rows))).indices
+            starts = torch.stack([theirs, own.expand_as(theirs), rough.action[:, 0]], dim=1)
+            rows, iterations = rows[kept], self.solver.iterations
+            match = match_in_box(phi, anchors[kept], starts[kept], iterations, low, high)
         best = match.distance.argmin()
         answer = AnchorMatch(
             float(match.distance[best]),
@@ -105,18 +111,18 @@ class AnchorIndex:
         # Devices may round differently, and every rank must record the same query.
         return ranks.gather(answer)[0]
 
-    def _shortlist(self, probed: Tensor) -> Tensor:
+    def _nearest(self, probed: Tensor, count: int) -> Tensor:
         """The rows, over all shards, whose embeddings lie nearest to any probe's."""
         rows, embeddings = self.mine, self.embeddings()
         if self._cells is not None:
             some = probed if self.network.discrete else probed[:_PROBES_FOR_GUESSES]
             rows = self._cells.likeliest(embeddings, some, _LIKELIEST)
             embeddings = self._embed_roughly(rows)
-        distances, places = nearest_to(probed, embeddings, self.config.shortlist)
+        distances, places = nearest_to(probed, embeddings, count)
         found = list(zip(distances.tolist(), rows[places].tolist(), strict=True))
         if self.rank_count > 1:
             found = [pair for shard in ranks.gather(found) for pair in shard]
-        return rows.new_tensor(sorted(row for _, row in sorted(found)[: self.config.shortlist]))
+        return rows.new_tensor(sorted(row for _, row in sorted(found)[:count]))
 
     def _embed_roughly(self, rows: Tensor) -> Tensor:
         iterations = self.solver.train_iterations

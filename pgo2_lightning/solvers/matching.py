@@ -5,7 +5,7 @@ from typing import NamedTuple, Protocol
 import torch
 from torch import Tensor
 
-from pgo2_lightning.solvers.box import Bound, projected_gradient
+from pgo2_lightning.solvers.box import Bound, Solution, ValueAndGradient, projected_gradient
 
 
 class Local(Protocol):
@@ -51,18 +51,31 @@ def match_in_box(
     minimum found, with no claim to be global.
     """
 
-    def descent(actions: Tensor, convex: bool) -> tuple[Tensor, Tensor]:
+    zero = torch.zeros_like(starts[:, :1])
+    relaxed = projected_gradient(_loss(phi, anchors, convex=True), zero, iterations, low, high)
+    starts = torch.cat([relaxed.action, zero, starts], dim=1)
+    polished = descend(phi, anchors, starts, iterations, low, high)
+    value, best = polished.value.max(-1)
+    action = polished.action[torch.arange(len(anchors), device=best.device), best]
+    bound = (-relaxed.value - relaxed.gap)[:, 0].clamp(min=0)
+    return Match(action, (-value).sqrt(), bound.sqrt())
+
+
+def descend(
+    phi: Embedding, anchors: Tensor, starts: Tensor, iterations: int, low: Bound, high: Bound
+) -> Solution:
+    """Lower L from each start. The values are −L."""
+    return projected_gradient(_loss(phi, anchors, convex=False), starts, iterations, low, high)
+
+
+def _loss(phi: Embedding, anchors: Tensor, convex: bool) -> ValueAndGradient:
+    """−L, or −L⁺."""
+
+    def value_and_gradient(actions: Tensor) -> tuple[Tensor, Tensor]:
         local = phi.linearise(actions)
         shortfall = anchors[:, None] - local.outputs
         if convex:
             shortfall = shortfall.clamp(min=0)
         return -shortfall.square().sum(-1), local.pullback(2 * shortfall)
 
-    zero = torch.zeros_like(starts[:, :1])
-    relaxed = projected_gradient(lambda a: descent(a, convex=True), zero, iterations, low, high)
-    starts = torch.cat([relaxed.action, zero, starts], dim=1)
-    polished = projected_gradient(lambda a: descent(a, convex=False), starts, iterations, low, high)
-    value, best = polished.value.max(-1)
-    action = polished.action[torch.arange(len(anchors), device=best.device), best]
-    bound = (-relaxed.value - relaxed.gap)[:, 0].clamp(min=0)
-    return Match(action, (-value).sqrt(), bound.sqrt())
+    return value_and_gradient

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import torch
 
+from pgo2_lightning.data.spaces import BoxActions
 from pgo2_lightning.queries import anchor_cells, anchors
 
 
@@ -36,6 +37,20 @@ def test_box_search_is_near_the_exhaustive_one_before_and_after_updates(valve, q
         assert found.lower_bound <= found.distance + 1e-6
 
 
+def test_among_eight_actions_a_short_list_finds_what_solving_for_every_anchor_does(train):
+    rng = np.random.default_rng(0)
+    states, actions = rng.normal(size=(200, 4)), rng.uniform(-1, 1, (200, 8)).astype(np.float32)
+    rewards = -np.square(actions - 0.5 * np.tile(states, 2)).sum(1)
+    columns = states, actions, rewards, states, [True] * 200
+    system = train(columns, BoxActions((-1.0,) * 8, (1.0,) * 8), steps=60)
+    short, whole = (system.learner(shortlist=size).anchors for size in (4, 200))
+    typical = float(torch.pdist(whole.embeddings()).median())
+    for observation in rng.normal(2, 1, (8, 4)):
+        state = system.policy.units.state_of(observation)
+        found, best = (index.search(state, None, -1.0, 1.0) for index in (short, whole))
+        assert found.distance <= best.distance + 0.01 * typical
+
+
 def test_a_search_by_guessed_embeddings_is_as_near_after_the_metric_has_moved(valve, monkeypatch):
     monkeypatch.setattr(anchors, "_MOST_EMBEDDED", 100)
     monkeypatch.setattr(anchors, "_LIKELIEST", 100)
@@ -57,7 +72,7 @@ def test_the_cells_hold_every_row_and_guess_an_affine_embedding(shape):
     cells = anchor_cells.AnchorCells(states, torch.randperm(len(states), generator=generator))
     assert len(cells.rows.unique()) == len(states)
     guesses = cells.guesses(lambda rows: hidden[rows] + 5)
-    torch.testing.assert_close(guesses, hidden[cells.rows.flatten()] + 5, atol=0.05, rtol=0)
+    torch.testing.assert_close(guesses.mT, hidden[cells.rows] + 5, atol=0.05, rtol=0)
 
 
 def test_each_logged_state_is_one_anchor(room):
