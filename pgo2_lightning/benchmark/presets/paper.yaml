@@ -14,6 +14,7 @@ methods:
   bear:
     tasks:
       gridworld: &grid {offline.steps: 6000, offline.lr: 1e-3, algo.actor_lr: 1e-3, algo.tau: 0.05}
+      maze2d: {<<: *grid, offline.steps: 8000, algo.bear.threshold: 0.15}
       power: &power
         offline.steps: 4000
         offline.lr: 1e-3
@@ -25,10 +26,21 @@ methods:
   cql:
     tasks:
       gridworld: {<<: *grid, algo.cql.weight: 0.02}
+      maze2d: &maze_cql
+        <<: *grid
+        offline.steps: 8000
+        offline.batch_size: 128
+        algo.cql.samples: 4
+        algo.cql.weight: 1
       power: {<<: *power, offline.steps: 6000, offline.batch_size: 128}
   ploff:
     tasks:
       gridworld: {<<: *grid, algo.ploff.actor_weight: 0.2, algo.ploff.critic_weight: 0.1}
+      maze2d:
+        <<: *grid
+        offline.steps: 8000
+        algo.ploff.actor_weight: 1
+        algo.ploff.critic_weight: 0.01
       power:
         <<: *power
         offline.steps: 10000
@@ -39,17 +51,21 @@ methods:
   o2rl:
     tasks:
       gridworld: {<<: *grid, algo.cql.weight: 0.02}
+      maze2d: *maze_cql
       power: {<<: *power, offline.batch_size: 128, online.updates_per_query: 10}
   bc:
     tasks:
       gridworld: *grid
+      maze2d: {<<: *grid, offline.steps: 8000}
       power: *power
   iql:
     tasks:
       gridworld: *grid
+      maze2d: {<<: *grid, offline.steps: 8000, online.replay_share: 0.02, online.updates_per_query: 2}
       power: *power
   td3bc:
     tasks:
+      maze2d: {<<: *grid, offline.steps: 8000, algo.td3.alpha: 10}
       power: *power
 budgets: [20, 40, 60, 80, 100]
 seeds: [0, 1, 2, 3]
