@@ -20,8 +20,6 @@ from pgo2_lightning.runs.loading import open_learner
 from pgo2_lightning.solvers.matching import match_in_box
 
 TASKS = ("maze2d", "walker2d", "power")
-ROWS: dict[str, tuple[str, int | None]] = {task: (task, None) for task in TASKS}
-ROWS["power, shortlist 128"] = "power", 128
 MANY = 2048
 
 
@@ -47,11 +45,10 @@ def excesses(learner: OnlineLearner, observations: list[Any]) -> list[float]:
     return found
 
 
-def measure(work: Path, task: str, seed: int, shortlist: int | None) -> dict[str, Any]:
+def measure(work: Path, task: str, seed: int) -> dict[str, Any]:
     folder = RunFolder(work / f"{task}-{seed}")
     results = train(folder.path, f"task={task}", f"seed={seed}")
     config, queries = load_config(folder.config), Journal.open(folder.journal).queries
-    config.online.shortlist = shortlist or config.online.shortlist
     figures: dict[str, Any] = {
         phase: {name: round(part["score"], 1) for name, part in results[phase]["starts"].items()}
         for phase in ("offline", "online")
@@ -65,18 +62,18 @@ def measure(work: Path, task: str, seed: int, shortlist: int | None) -> dict[str
 
 
 def main() -> None:
-    arguments = command_line(__doc__, seeds=[200], tasks=TASKS)
+    arguments = command_line(__doc__, seeds=[201], tasks=TASKS)
     torch.set_num_threads(1)
     cells, table = Cells("anchor_search", arguments), []
-    for row, (task, shortlist) in ROWS.items():
-        for seed in arguments.seeds if task in arguments.tasks else []:
-            cells.fill(row, seed, partial(measure, cells.work, task, seed, shortlist))
-            cell = cells.read()[row][str(seed)]
+    for task in arguments.tasks:
+        for seed in arguments.seeds:
+            cells.fill(task, seed, partial(measure, cells.work, task, seed))
+            cell = cells.read()[task][str(seed)]
             shares = [
                 f"{np.sum(np.array(found) <= 1)} of {len(found)} (worst {max(found)}%)"
                 for found in (cell["before"], cell["after"])
             ]
-            table.append([row, str(seed), f"{cell['anchors']:,}", *shares])
+            table.append([task, str(seed), f"{cell['anchors']:,}", *shares])
     print_table(["Task", "Seed", "Anchors", "Within 1%, before", "Within 1%, after"], table)
 
 
