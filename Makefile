@@ -15,9 +15,12 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 demo: $(VENV)/.runtime
 	$(BIN)/python train.py $(ARGS)
 
-# A file's tests stay on one worker, because they share trained runs.
+# A file's tests stay on one worker, because they share trained runs. They start many processes,
+# which would each compile the package where bytecode is not written.
 test: $(VENV)/.dev
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses $(WORKERS) --dist loadfile $(ARGS)
+	$(BIN)/python -m compileall -q pgo2_lightning
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses $(WORKERS) --dist loadfile \
+		--no-loadscope-reorder $(ARGS)
 
 gpu: $(VENV)/.dev
 	$(BIN)/python -c 'import sys, torch; sys.exit(not torch.cuda.is_available() and "No CUDA device.")'

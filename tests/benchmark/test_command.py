@@ -41,7 +41,8 @@ def test_a_cell_is_what_train_gives_and_offline_training_happens_once(whole, tmp
 @pytest.mark.parametrize("algo", ["pgo2", "cql", "o2rl"])
 def test_a_budget_that_goes_on_from_a_smaller_one_learns_what_it_would_alone(algo, bench):
     common = "grid.yaml", "--methods", algo, "--seeds", "100", "--workers", "1"
-    common += "online.fit_steps=5", "online.guard=false"
+    common += "online.fit_steps=5", "online.guard=false", "online.metric_updates=2"
+    common += "metric.updates=1", "metric.batch_size=8"
     learned = []
     for budgets in ("2,4", "4"):
         assert bench.call(*common, "--budgets", budgets, "--out", budgets) == 0
