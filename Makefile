@@ -1,7 +1,8 @@
-# make demo   set up, and train on the grid world; ARGS="seed=1" passes settings on
-# make test   set up with the dev extra, and run the tests; ARGS="tests/data" picks some
-# make gpu    the GPU tests, then the speed benchmark; D3RLPY_PYTHON names a Python with d3rlpy
-# make lint   ruff, mypy and the import layers
+# make demo       set up, and train on the grid world; ARGS="seed=1" passes settings on
+# make test       set up with the dev extra, and run the tests; ARGS="tests/data" picks some
+# make test-all   the same, and those marked slow: run it before a release
+# make gpu        the GPU tests, then the speed benchmark; D3RLPY_PYTHON names a Python with d3rlpy
+# make lint       ruff, mypy and the import layers
 
 PYTHON ?= python3
 VENV ?= .venv
@@ -10,17 +11,19 @@ WORKERS ?= 2
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test gpu lint
+.PHONY: demo test test-all gpu lint
 
 demo: $(VENV)/.runtime
 	$(BIN)/python train.py $(ARGS)
 
 # A file's tests stay on one worker, because they share trained runs. They start many processes,
 # which would each compile the package where bytecode is not written.
-test: $(VENV)/.dev
+test test-all: $(VENV)/.dev
 	$(BIN)/python -m compileall -q pgo2_lightning
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses $(WORKERS) --dist loadfile \
-		--no-loadscope-reorder $(ARGS)
+		--no-loadscope-reorder $(MARKS) $(ARGS)
+
+test: MARKS := -m "not slow"
 
 gpu: $(VENV)/.dev
 	$(BIN)/python -c 'import sys, torch; sys.exit(not torch.cuda.is_available() and "No CUDA device.")'

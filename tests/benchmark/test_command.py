@@ -38,7 +38,9 @@ def test_a_cell_is_what_train_gives_and_offline_training_happens_once(whole, tmp
     assert "does not suit discrete actions" in cells["td3bc", 100, "m4"]["reason"]
 
 
-@pytest.mark.parametrize("algo", ["pgo2", "cql", "o2rl"])
+@pytest.mark.parametrize(
+    "algo", ["pgo2", *(pytest.param(name, marks=pytest.mark.slow) for name in ("cql", "o2rl"))]
+)
 def test_a_budget_that_goes_on_from_a_smaller_one_learns_what_it_would_alone(algo, bench):
     common = "grid.yaml", "--methods", algo, "--seeds", "100", "--workers", "1"
     common += "online.fit_steps=5", "online.guard=false", "online.metric_updates=2"
@@ -131,6 +133,7 @@ def test_only_what_has_changed_is_run_again(whole, bench, capsys, monkeypatch):
     assert left() == "10 jobs to run, of which 2 train offline."
 
 
+@pytest.mark.slow
 def test_it_survives_failures_and_a_kill_and_ends_as_an_unbroken_run_does(whole, bench):
     arguments = "run.checkpoint_every=4", *FEW
     (bench.path / "at-100-9").write_text("kill all")
@@ -147,6 +150,7 @@ def test_it_survives_failures_and_a_kill_and_ends_as_an_unbroken_run_does(whole,
     assert not (bench.out / "report" / "absent.csv").exists()
 
 
+@pytest.mark.slow
 def test_submitits_local_executor_gives_the_same_cells(whole, bench):
     pytest.importorskip("submitit")
     done = bench.run(*FEW, "--seeds", "100", "--launcher", "local", "--launch", "timeout_min=5")

@@ -55,6 +55,7 @@ def test_a_killed_tell_is_all_or_nothing(pgo2, run, spend, flags, after):
         assert not drafts(copy)
 
 
+@pytest.mark.slow
 def test_a_killed_ask_spends_nothing(run, spend):
     spend()
     copies = killed_copies(run, "ask", "--obs=500,-5")
@@ -64,6 +65,7 @@ def test_a_killed_ask_spends_nothing(run, spend):
         assert rewards(copy) == [-1] and not drafts(copy)
 
 
+@pytest.mark.slow
 def test_a_killed_adapt_leaves_the_old_policy_or_the_new(run, spend):
     spend()
     copies = killed_copies(run, "adapt")

@@ -10,6 +10,7 @@ import pytest
 ROOT = Path(__file__).parents[2]
 
 
+@pytest.mark.slow
 def test_the_tutorial_runs_as_written_and_adapting_helps(tmp_path):
     for package in ("onnxruntime", "onnxscript"):
         pytest.importorskip(package)

@@ -65,8 +65,15 @@ def runs(tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("kind", ["onnx", "pt2"])
-@pytest.mark.parametrize("space", ["box", "discrete"])
+@pytest.mark.parametrize(
+    ("space", "kind"),
+    [
+        ("box", "onnx"),
+        pytest.param("box", "pt2", marks=pytest.mark.slow),
+        ("discrete", "onnx"),
+        ("discrete", "pt2"),
+    ],
+)
 def test_the_file_acts_alone_as_the_policy_does(runs, space, kind, tmp_path, capfd):
     if kind == "onnx":
         pytest.importorskip("onnxruntime")

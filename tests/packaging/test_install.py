@@ -44,7 +44,7 @@ def repository(tmp_path_factory):
     return copy
 
 
-@pytest.fixture(scope="module", params=["wheel", "git"])
+@pytest.fixture(scope="module", params=["wheel", pytest.param("git", marks=pytest.mark.slow)])
 def installed(request, repository, tmp_path_factory):
     pip, folder = (sys.executable, "-m", "pip"), tmp_path_factory.mktemp(request.param)
     source = f"git+{repository.as_uri()}"

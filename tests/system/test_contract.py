@@ -96,7 +96,7 @@ def free_ports(count):
     return ports
 
 
-@pytest.mark.parametrize("task", ["Dial", "Chain"])
+@pytest.mark.parametrize("task", ["Dial", pytest.param("Chain", marks=pytest.mark.slow)])
 def test_two_ranks_hold_the_same_tensors_after_every_step(task, lab):
     algos = BOX if task == "Dial" else DISCRETE
     shared = "trainer.devices=2", "callbacks.watch=lab_parts.WatchAll"

@@ -105,6 +105,7 @@ def test_the_sharded_search_equals_one_ranks_on_discrete_actions(corridor):
     check_searches(corridor)
 
 
+@pytest.mark.slow
 def test_sigterm_and_resume_with_the_sharded_search_on_a_box(lab, tank):
     compare = "callbacks.compare=lab_parts.CompareSearches"
     settings = *lab.settings("Tank"), TWO, compare, interrupt("SIGTERM", "offline", 6, rank=1)
@@ -125,6 +126,7 @@ def test_a_users_error_ends_both_ranks_with_status_2(lab, capfd):
         os.kill(lab.lines("watch-1.jsonl")[0]["pid"], 0)
 
 
+@pytest.mark.slow
 def test_an_error_on_the_second_rank_alone_is_reported(lab):
     status, output = lab.train_apart("Tank", TWO, interrupt("error", "offline", 3, rank=1))
     assert status == 2
@@ -132,6 +134,7 @@ def test_an_error_on_the_second_rank_alone_is_reported(lab):
     assert "Traceback" not in output
 
 
+@pytest.mark.slow
 def test_killing_the_first_rank_leaves_no_orphan(lab):
     killed = shell(lab, "module", *lab.settings("Tank"), TWO, interrupt("SIGKILL", "online", 3, 0))
     assert (killed.returncode, killed.stderr) == (-signal.SIGKILL, "")
