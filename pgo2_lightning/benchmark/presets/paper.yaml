@@ -10,6 +10,7 @@ methods:
   pgo2: {}
   pgo2_paper:
     tasks:
+      maze2d: {offline.steps: 10000}
       power: {offline.steps: 5000}
   bear:
     tasks:
