@@ -1,7 +1,8 @@
 """Updates a second, ours through Lightning beside d3rlpy's `fit`, interleaved, on one thread.
 
 State 17, action 6, two layers of 256, batch 256; PGO² has its own default sizes. Ours runs in fp32,
-and in mixed precision if the hardware has bfloat16. A seed is one round of every cell.
+and in mixed precision if the hardware has bfloat16. Both then run at our default width.
+A seed is one round of every cell.
 D3RLPY_PYTHON must name a Python that has d3rlpy 2.8.1. With PGO2_GPU=1 both sides run on the GPU,
 ours also as CUDA graphs, and the cells go to speed_gpu.json.
 """
@@ -17,6 +18,7 @@ from cells import Cells, command_line, print_table
 from d3rlpy_client import ask_d3rlpy, handed_over
 from stopwatch import random_log, timed
 
+from pgo2_lightning.networks.config import ModelConfig
 from pgo2_lightning.networks.precision import has_bf16
 
 GPU = bool(os.environ.get("PGO2_GPU"))
@@ -31,7 +33,7 @@ METHODS: dict[str, tuple[str, dict[str, Any], int]] = {
 }
 MIXED = has_bf16(torch.device("cuda" if GPU else "cpu"))
 FORMS = {"fp32": ["offline.precision=fp32"]}
-FORMS |= {"mixed": []} if MIXED else {}
+FORMS |= {"mixed": ["offline.precision=bf16"]} if MIXED else {}
 FORMS |= {"graphs": ["trainer.cuda_graphs=true"]} if GPU else {}
 OURS = ["algo.bear.warm_up=0", f"trainer.accelerator={'gpu' if GPU else 'cpu'}"]
 
@@ -67,9 +69,10 @@ def one_round(cells: Cells, seed: int) -> None:
                 pgo2 = partial(timed, cells.work, longer * 300, *OURS, *own)
                 fill(f"pgo2, {form}", pgo2)
                 fill(f"pgo2 dueling, {form}", partial(pgo2, "algo.backup=in_sample"))
-        fill(
-            f"{algo}, as shipped", partial(timed, cells.work, longer * steps, *OURS, f"algo={algo}")
-        )
+        given |= {"width": ModelConfig.width, "steps": 2 * longer * steps}
+        fill(f"{algo}, d3rlpy at our width", partial(ask_d3rlpy, work="rate", **log, **given))
+        shipped = partial(timed, cells.work, 2 * longer * steps, *OURS, f"algo={algo}")
+        fill(f"{algo}, as shipped", shipped)
 
 
 def main() -> None:
@@ -82,27 +85,26 @@ def main() -> None:
     def column(row: str, name: str) -> list[float]:
         return [cells.read()[row][str(seed)][name] for seed in arguments.seeds]
 
+    def beside(row: str, rival: str) -> list[str]:
+        ours, theirs = column(row, "rate"), column(rival, "rate")
+        ratios = sorted(a / b for a, b in zip(ours, theirs, strict=True))
+        rates = [f"{median(side):.1f}" for side in (ours, theirs)]
+        spread = f"{median(ratios):.2f} ({ratios[0]:.2f} to {ratios[-1]:.2f})"
+        return [*rates, spread, f"{median(column(row, 'outside')):.0%}"]
+
     peaks, table = {name: max(column("peak", name)) for name in ("fp32", "bf16")}, []
     for row in cells.read():
         algo, _, form = row.partition(", ")
-        if form in FORMS:
+        if form in ("fp32", "mixed", "graphs"):
             rival = algo if algo in METHODS else "cql"
-            ours, theirs = column(row, "rate"), column(f"{rival}, d3rlpy", "rate")
-            ratios = sorted(a / b for a, b in zip(ours, theirs, strict=True))
-            best = peaks["bf16" if MIXED and form != "fp32" and algo in METHODS else "fp32"]
-            rates = [f"{median(side):.1f}" for side in (ours, theirs)]
-            spread = f"{median(ratios):.2f} ({ratios[0]:.2f} to {ratios[-1]:.2f})"
-            shares = median(column(row, "outside")), median(column(row, "gflops")) / best
-            table.append([algo, form, *rates, spread, *(f"{share:.0%}" for share in shares)])
-    header = ["Method", "Precision", "Ours", "d3rlpy", "Ratio", "Outside the update", "Of peak"]
-    print_table(header, table)
+            share = median(column(row, "gflops")) / peaks["bf16" if form == "mixed" else "fp32"]
+            of_peak = "" if form == "graphs" else f"{share:.0%}"  # a replay hides its products
+            table.append([algo, form, *beside(row, f"{rival}, d3rlpy"), of_peak])
+    header = ["Ours", "d3rlpy", "Ratio", "Outside the update"]
+    print_table(["Method", "Precision", *header, "Of peak"], table)
     print(f"\nPeak GFLOP/s: {peaks}\n")
-    shipped = {algo: partial(column, f"{algo}, as shipped") for algo in METHODS}
-    table = [
-        [algo, f"{median(read('rate')):.0f}", f"{median(read('outside')):.0%}"]
-        for algo, read in shipped.items()
-    ]
-    print_table(["At its default width", "Updates a second", "Outside the update"], table)
+    table = [[a, *beside(f"{a}, as shipped", f"{a}, d3rlpy at our width")] for a in METHODS]
+    print_table(["At our default width", *header], table)
 
 
 if __name__ == "__main__":

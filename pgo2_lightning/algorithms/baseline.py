@@ -99,10 +99,14 @@ class Baseline(Algorithm):
             self.track(target, source, 1.0)
 
     def precision(self) -> torch.autocast:
-        """Under `auto`, mixed where the products are large enough to repay the casts."""
+        """Under `auto`, mixed where the products are large enough to repay the casts.
+
+        That has been measured on CPUs alone, so a GPU mixes only when told to.
+        """
         given, device = self.given, self.units.mean.device
         work = given.offline.batch_size * self.actions_per_row * given.model.width**2
-        gains = (work >= _WORTH_MIXING or is_image(self.units.state_shape)) and has_bf16(device)
+        large = work >= _WORTH_MIXING or is_image(self.units.state_shape)
+        gains = large and device.type == "cpu" and has_bf16(device)
         choice = given.offline.precision
         return mixed_precision(device, gains if choice == "auto" else choice == "bf16")
 

@@ -1,18 +1,30 @@
 """Each fast path against the plain one."""
 
 import copy
+from unittest.mock import Mock
 
+import numpy as np
 import pytest
 import torch
 
 from pgo2_lightning import ranks
+from pgo2_lightning.algorithms import baseline
 from pgo2_lightning.algorithms.adam import FusedAdam
+from pgo2_lightning.algorithms.base import Setup
+from pgo2_lightning.algorithms.config import AlgoConfig, OfflineConfig
+from pgo2_lightning.algorithms.pgo2 import PGO2
+from pgo2_lightning.data.spaces import BoxActions
+from pgo2_lightning.data.transitions import Transitions
+from pgo2_lightning.losses.config import MetricConfig
 from pgo2_lightning.networks.config import ModelConfig
 from pgo2_lightning.networks.ensemble import Ensemble
 from pgo2_lightning.networks.folded import FoldedObjective
 from pgo2_lightning.networks.pgo2 import PGO2Network
 from pgo2_lightning.networks.precision import mixed_precision
+from pgo2_lightning.policies.batch import Batch
+from pgo2_lightning.policies.units import Units
 from pgo2_lightning.solvers.box import projected_gradient, settled_ascent
+from pgo2_lightning.solvers.config import SolverConfig
 from pgo2_lightning.solvers.greedy import greedy
 
 
@@ -60,6 +72,43 @@ def test_mixed_precision_keeps_a_large_values_small_differences_and_its_gradient
     (plain, plain_gradient), (outputs, gradient) = found
     assert 0 < (outputs - plain).abs().max() < 0.005
     assert (gradient - plain_gradient).norm() < 0.02 * plain_gradient.norm()
+
+
+@pytest.mark.parametrize(
+    ("choice", "device", "width", "mixed"),
+    [
+        ("auto", "cpu", 256, True),
+        ("auto", "cpu", 128, False),
+        ("auto", "cuda", 256, False),
+        ("bf16", "cuda", 128, True),
+        ("fp32", "cpu", 256, False),
+    ],
+)
+def test_where_a_baseline_mixes_precisions(choice, device, width, mixed, monkeypatch):
+    monkeypatch.setattr(baseline, "has_bf16", lambda device: True)
+    monkeypatch.setattr(baseline, "mixed_precision", lambda device, enabled: enabled)
+    given = Mock(offline=OfflineConfig(precision=choice), model=ModelConfig(width=width))
+    units = Mock(state_shape=(17,), mean=Mock(device=torch.device(device)))
+    assert baseline.Baseline.precision(Mock(given=given, units=units, actions_per_row=1)) is mixed
+
+
+@pytest.mark.parametrize("backup", ["max", "in_sample"])
+def test_a_periods_targets_are_those_of_its_batches_solved_apart(backup):
+    rng, space = np.random.default_rng(0), BoxActions(-np.ones(3), np.ones(3))
+    shapes = (60, 4), (60, 3), 60, (60, 4)
+    columns = (rng.uniform(-1, 1, shape).astype(np.float32) for shape in shapes)
+    log = Transitions(*columns, rng.random(60) < 0.1, np.zeros(60, bool))
+    algo, model = AlgoConfig(backup=backup, pull=1.0), ModelConfig(dueling=False)
+    units = Units.fit(log, space, algo.gamma)
+    module = PGO2(
+        Setup(log, units, algo, model, MetricConfig(), SolverConfig(), OfflineConfig(), None, 0)
+    )
+    stack = Batch.of(log, units)
+    together = module.solve_targets(stack)
+    for rows in (slice(start, start + 20) for start in (0, 20, 40)):
+        apart = module.solve_targets(stack[rows])
+        torch.testing.assert_close(together.of(rows).returns, apart.returns)
+        torch.testing.assert_close(together.of(rows).logged_q, apart.logged_q)
 
 
 def test_our_adam_is_torchs():

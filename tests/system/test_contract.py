@@ -2,6 +2,7 @@
 
 import socket
 from importlib import import_module
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ import torch
 from pgo2_lightning import load_policy
 from pgo2_lightning.algorithms.registry import ALGORITHMS
 from pgo2_lightning.data.storage import open_log
+from pgo2_lightning.queries import anchor_cells, anchors
 from pgo2_lightning.runs.export import export_policy
 from pgo2_lightning.tasks.config import TaskConfig
 
@@ -67,16 +69,11 @@ def test_it_learns_reloads_keeps_its_bounds_and_exports(algo, task, lab):
     assert match.beyond_tolerance == 0
 
 
-@pytest.mark.parametrize(("algo", "task"), [*COLUMNS, ("pgo2", "Pictures"), ("cql", "Pictures")])
-def test_equal_seeds_agree_even_if_one_run_is_stopped_in_each_phase(algo, task, new_lab):
+def assert_stopping_changes_nothing(new_lab, algo, task, *more):
     whole, stopped, asks = new_lab(), new_lab(), algo != "bc"
-    assert whole.train("grid", *settings(algo, task)) == 0
-    assert (
-        stopped.train(
-            "grid", *settings(algo, task), interrupt("offline", 1 if algo in SHALLOW else 7)
-        )
-        == 130
-    )
+    given = *settings(algo, task), *more
+    assert whole.train("grid", *given) == 0
+    assert stopped.train("grid", *given, interrupt("offline", 1 if algo in SHALLOW else 7)) == 130
     if asks:
         assert stopped.resume(interrupt("online", 2)) == 130
     assert stopped.resume("callbacks.stop=null") == 0
@@ -86,6 +83,25 @@ def test_equal_seeds_agree_even_if_one_run_is_stopped_in_each_phase(algo, task, 
     if asks and algo not in SHALLOW:  # the queries were learned from
         offline = torch.load(whole.run / "policies/offline.pt")["weights"]
         assert weights(load_policy(whole.run)) != [w.numpy().tobytes() for w in offline.values()]
+
+
+@pytest.mark.parametrize(("algo", "task"), [*COLUMNS, ("pgo2", "Pictures"), ("cql", "Pictures")])
+def test_equal_seeds_agree_even_if_one_run_is_stopped_in_each_phase(algo, task, new_lab):
+    assert_stopping_changes_nothing(new_lab, algo, task)
+
+
+def test_resuming_is_exact_in_mixed_precision(new_lab):
+    assert_stopping_changes_nothing(new_lab, "cql", "Dial", "offline.precision=bf16")
+
+
+def test_resuming_is_exact_when_the_anchors_are_guessed(new_lab, monkeypatch):
+    monkeypatch.setattr(anchors, "_MOST_EMBEDDED", 10)
+    monkeypatch.setattr(anchors, "_LIKELIEST", 40)
+    monkeypatch.setattr(anchor_cells, "_SMALLEST_CELL", 16)
+    cells = anchor_cells.AnchorCells
+    with patch.object(cells, "likeliest", autospec=True, side_effect=cells.likeliest) as guess:
+        assert_stopping_changes_nothing(new_lab, "pgo2", "Dial")
+    assert guess.called
 
 
 def free_ports(count):

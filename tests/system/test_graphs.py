@@ -30,6 +30,7 @@ CASES = [
     "task=lab_tasks.Dial algo.backup=in_sample model.dueling=false",
     "task=lab_tasks.Chain algo.backup=in_sample",
     "task=lab_tasks.Dial algo=cql algo.cql.gap=5",
+    "task=lab_tasks.Dial algo=cql offline.precision=bf16",
     "task=lab_tasks.Chain algo.backup=max algo.pull=1",
 ]
 SETTINGS = """online.queries=0 offline.steps=16 offline.cosine_decay=true algo.copy_every=3
@@ -62,6 +63,7 @@ class Recording(TorchDispatchMode):
             return work()
 
     @torch.no_grad()
+    @torch.autocast("cpu", enabled=False)  # the casts are among the kernels
     def replay(self):
         for kernel, args, kwargs, outputs in [] if self.just_ran else self.kernels:
             news = tree_leaves(kernel(*args, **kwargs))
