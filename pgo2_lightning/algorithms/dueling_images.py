@@ -8,7 +8,6 @@ from dataclasses import replace
 from functools import cached_property
 from math import ceil
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import mse_loss
@@ -20,8 +19,9 @@ from pgo2_lightning.data.episodes import episode_ends
 from pgo2_lightning.data.transitions import Transitions
 from pgo2_lightning.datamodules.offline import Minibatch
 from pgo2_lightning.losses.value import prior_loss
-from pgo2_lightning.policies.batch import Batch
+from pgo2_lightning.policies.batch import Batch, ImageBuffer
 from pgo2_lightning.policies.concave import ConcavePolicy
+from pgo2_lightning.policies.images import Images
 from pgo2_lightning.policies.units import Units, discounted_returns
 
 _ROWS_SHARE = 0.25  # of offline.batch_size, for the encoder
@@ -32,6 +32,8 @@ _AT_ONCE = 128
 
 
 class ImagePGO2(DuelingPGO2):
+    observed: Tensor  # each row's return
+
     def __init__(self, setup: Setup, recipe: Recipe) -> None:
         super().__init__(setup, recipe)
         self.encoder_steps, self.steps = self.steps, self.steps + ceil(_LATER_SHARE * self.steps)
@@ -59,23 +61,17 @@ class ImagePGO2(DuelingPGO2):
 
     def buffer(self, log: Transitions, units: Units) -> Batch:
         """Rows with no states. Each stage looks up its own."""
-        self.frames, device = log, units.mean.device
-        actions, rewards, terminated, rows = (
-            torch.tensor(column, device=device)
-            for column in (log.actions, log.rewards, log.terminated, np.arange(len(log)))
-        )
-        nothing = rewards.new_zeros(len(log), 0)
-        returns = rewards.new_tensor(discounted_returns(log, self.algo.gamma))
-        self.observed = units.value.value(returns)
-        self.blank = Batch(nothing, units.action(actions), rewards, nothing, terminated, rows)
-        return self.blank
+        self.transitions, self.images = log, ImageBuffer(log, units)
+        returns = units.mean.new_tensor(discounted_returns(log, self.algo.gamma))
+        self.register_buffer("observed", units.value.value(returns), persistent=False)
+        return self.images.stateless
 
     def advance(self, batch: Minibatch) -> Figures:
         if batch.step < self.encoder_steps:
             rows = batch.stack[batch.rows]
             rows = rows[: max(round(_ROWS_SHARE * len(rows)), 1)]
-            images = self._states(self.frames.observations, rows.rows.cpu().numpy())
-            return self.stage(self.update_encoder, images, rows)
+            states = self.units.state(self.images.now[rows.rows])
+            return self.stage(self.update_encoder, states, rows)
         if self._stack is None or self._stack[0] is not batch.stack:
             self._stack = batch.stack, self.features[batch.stack.rows]
         return super().advance(Minibatch(batch.step, self._stack[1], batch.rows))
@@ -91,19 +87,16 @@ class ImagePGO2(DuelingPGO2):
     @cached_property
     def features(self) -> Batch:
         """The whole log, once the encoder has learned."""
-        log = self.frames
-        states = self._encoded(log.observations, np.arange(len(log)))
-        ends = episode_ends(log)
+        log, stateless = self.transitions, self.images.stateless
+        states = self._encoded(self.images.now, stateless.rows)
+        ends = stateless.rows.new_tensor(episode_ends(log))
         following = states.roll(-1, 0)
-        following[ends] = self._encoded(log.next_observations, ends)
-        logged = replace(self.blank, states=states, next_states=following)
+        following[ends] = self._encoded(self.images.after, ends)
+        logged = replace(stateless, states=states, next_states=following)
         self.look_ahead(log, logged)
         return logged
 
     @torch.no_grad()
-    def _encoded(self, images: np.ndarray, rows: np.ndarray) -> Tensor:
-        parts = np.array_split(rows, len(rows) // _AT_ONCE + 1)
-        return torch.cat([self.policy.network.encode(self._states(images, p)) for p in parts])
-
-    def _states(self, images: np.ndarray, rows: np.ndarray) -> Tensor:
-        return self.units.state(torch.from_numpy(images[rows]).to(self.units.mean.device))
+    def _encoded(self, images: Images, rows: Tensor) -> Tensor:
+        parts = rows.tensor_split(len(rows) // _AT_ONCE + 1)
+        return torch.cat([self.policy.network.encode(self.units.state(images[p])) for p in parts])

@@ -1,6 +1,6 @@
 """Transitions as the networks take them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -8,6 +8,7 @@ from torch import Tensor
 
 from pgo2_lightning.data.transitions import Transitions
 from pgo2_lightning.networks.encoders import is_image
+from pgo2_lightning.policies.images import images_of
 from pgo2_lightning.policies.units import Units
 
 _IMAGES_AT_ONCE = 512
@@ -70,16 +71,25 @@ class ImageBuffer:
     """Leaves a log's frames as uint8, and makes a `Batch` of the rows that are asked for."""
 
     def __init__(self, log: Transitions, units: Units) -> None:
-        self.log, self.units = log, units
+        self.units, device = units, units.mean.device
+        self.now, self.after = images_of(log, device)
+        actions, rewards, terminated, rows = (
+            torch.tensor(column, device=device)
+            for column in (log.actions, log.rewards, log.terminated, np.arange(len(log)))
+        )
+        nothing = rewards.new_zeros(len(log), 0)
+        self.stateless = Batch(nothing, units.action(actions), rewards, nothing, terminated, rows)
 
     def __len__(self) -> int:
-        return len(self.log)
+        return len(self.stateless)
 
     def __getitem__(self, rows: Tensor) -> Batch:
-        return Batch.of(self.log, self.units, rows.cpu().numpy())
+        batch = self.stateless[rows]
+        now, after = (self.units.state(images[batch.rows]) for images in (self.now, self.after))
+        return replace(batch, states=now, next_states=after)
 
     def sample(self, count: int, generator: torch.Generator) -> Batch:
-        return self[torch.randint(len(self), (count,), generator=generator)]
+        return self[self.stateless.sample(count, generator).rows]
 
 
 Buffer = Batch | ImageBuffer

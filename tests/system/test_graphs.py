@@ -13,9 +13,11 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from pgo2_lightning import load_policy
 from pgo2_lightning.algorithms import base
 from pgo2_lightning.algorithms.adam import FusedAdam
+from pgo2_lightning.algorithms.dueling_images import ImagePGO2
 from pgo2_lightning.algorithms.registry import ALGORITHMS
 from pgo2_lightning.datamodules.offline import Minibatch
-from pgo2_lightning.policies.batch import Batch
+from pgo2_lightning.policies.batch import ImageBuffer, buffer_of
+from pgo2_lightning.policies.images import Images
 from pgo2_lightning.runs import training
 from pgo2_lightning.runs.compose import compose, parse
 from pgo2_lightning.runs.methods import make_algorithm
@@ -32,6 +34,8 @@ CASES = [
     "task=lab_tasks.Dial algo=cql algo.cql.gap=5",
     "task=lab_tasks.Dial algo=cql offline.precision=bf16",
     "task=lab_tasks.Chain algo.backup=max algo.pull=1",
+    *(f"task=lab_tasks.Pictures algo={name}" for name in ("cql", "ploff", "pgo2_paper")),
+    "task=lab_tasks.Pictures algo.backup=in_sample",
 ]
 SETTINGS = """online.queries=0 offline.steps=16 offline.cosine_decay=true algo.copy_every=3
 algo.bear.warm_up=0.4 evaluation.max_starts=1 offline.precision=fp32""".split()  # noqa: SIM905
@@ -120,6 +124,12 @@ class NothingFromTheHost(TorchDispatchMode):
         return kernel(*args, **kwargs)
 
 
+def on_meta(held):
+    if isinstance(held, ImageBuffer | Images):
+        vars(held).update({name: on_meta(part) for name, part in vars(held).items()})
+    return tree_map_only(torch.Tensor, lambda part: part.to("meta"), held)
+
+
 @pytest.mark.parametrize("case", CASES)
 def test_an_update_neither_waits_for_the_device_nor_copies_to_it(case, lab, monkeypatch):
     settings = [*lab.settings("grid"), *SETTINGS, *case.split()]
@@ -127,10 +137,13 @@ def test_an_update_neither_waits_for_the_device_nor_copies_to_it(case, lab, monk
         config = compose(parse(settings)[0], Path("none"))
     task = getattr(import_module("lab_tasks"), config.task.name.split(".")[1])(TaskConfig(), 0)
     algorithm = make_algorithm(config, task.make_log(), task.space)
-    stack = getattr(algorithm, "buffer", Batch.of)(algorithm.given.log, algorithm.units)
-    if config.algo.name == "ploff":  # made once, before the first update that needs it
-        found = algorithm.neighbours
-        found.table = tree_map_only(torch.Tensor, lambda part: part.to("meta"), found.table)
+    buffer = getattr(algorithm, "buffer", buffer_of)(algorithm.given.log, algorithm.units)
+    # These are made once, before the first update that needs them.
+    if config.algo.name == "ploff":
+        algorithm.neighbours.table = on_meta(algorithm.neighbours.table)
+    if isinstance(algorithm, ImagePGO2):
+        algorithm.features = on_meta(algorithm.features)
+        on_meta(algorithm.images)
     torch.__future__.set_swap_module_params_on_conversion(True)  # the optimizers keep theirs
     try:
         algorithm.to("meta")
@@ -139,10 +152,11 @@ def test_an_update_neither_waits_for_the_device_nor_copies_to_it(case, lab, monk
     monkeypatch.setattr(
         torch, "autocast", lambda *_, **__: torch.set_grad_enabled(torch.is_grad_enabled())
     )
-    stack = tree_map_only(torch.Tensor, lambda part: part.to("meta"), stack)
+    buffer, rows = on_meta(buffer), torch.arange(32, device="meta")
     algorithm.noise = Noise(stream(0), torch.device("meta"))
     with NothingFromTheHost():
-        for step in (0, 3, 14, 15):
+        stack = buffer[rows]
+        for step in (0, 3, 14, 15, 19):
             figures = algorithm.advance(Minibatch(step, stack, slice(0, 16)))
     assert figures and all(optimizer.state for optimizer in algorithm.adams[:1])
 
