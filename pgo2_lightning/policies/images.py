@@ -34,6 +34,6 @@ def images_of(log: Transitions, device: torch.device) -> tuple[Images, Images]:
 
 def _stored(frames: np.ndarray, device: torch.device) -> Tensor:
     """Frames that would leave a GPU too little room to train stay on the host."""
-    shared = torch.from_numpy(np.require(frames, requirements="CW"))
+    shared = torch.from_numpy(np.require(frames, requirements=["C", "W"]))
     crowded = device.type == "cuda" and frames.nbytes > torch.cuda.mem_get_info(device)[0] / 2
     return shared if crowded else shared.to(device)
