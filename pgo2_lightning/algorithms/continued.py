@@ -33,6 +33,9 @@ class ContinuedTraining(Learner):
         optimizers = checkpoint["optimizer_states"][1:]  # the first is the clock
         self.load_state({"weights": checkpoint["state_dict"], "optimizers": optimizers})
         algorithm.set_rates(1.0)
+        for optimizer in algorithm.adams:
+            for group in optimizer.param_groups:
+                group["lr"] *= given.online.lr_share
         stride = len(given.log) * prod(given.units.state_shape) // _SUPPORT_CELLS + 1
         sample = Batch.of(given.log, given.units, np.arange(0, len(given.log), stride))
         self.support = Support(sample.states, given.seed)

@@ -24,6 +24,9 @@ _IDLE_FILES = re.compile(
     r"cli/.*|benchmark/(?!inheriting|measuring|visits).*|evaluation/(statistics|plot_\w+)\.py"
     r"|.*\.pyc|(.*/)?\..*"
 )
+# Results were stored before these keys existed. At these values they change nothing, and are left
+# out, so that such results still match.
+_LATER_KEYS = {("online", "lr_share"): 1.0}
 _CLASS_PATH = re.compile(r"([A-Za-z_]\w*)[.:][\w.:/-]+")
 
 
@@ -44,6 +47,9 @@ class Fingerprints:
         tree = {name: part for name, part in asdict(config).items() if name not in _IDLE_SECTIONS}
         data = tree.pop("data")
         del tree["offline"]["from_run"]
+        for (section, key), neutral in _LATER_KEYS.items():
+            if tree[section][key] == neutral:
+                del tree[section][key]
         named = {match[1] for text in _texts(tree) if (match := _CLASS_PATH.fullmatch(text))}
         for name in named - self._modules.keys():
             self._modules[name] = _of_files(_sources(name))

@@ -24,4 +24,5 @@ class OnlineConfig:
     guard: bool = True  # keep the offline policy if the adapted one fails its checks
     updates_per_query: int = 10  # of a baseline, which goes on training as it did offline
     replay_share: float = 0.25  # of those updates' rows that are queries; the rest are the log's
+    lr_share: float = 1.0  # those updates' learning rates, as a share of the offline ones undecayed
     control: bool = False  # the same updates on logged rows, with no query spent

@@ -19,4 +19,6 @@ def test_the_published_tables_are_those_of_the_result_files(path):
 def test_the_paper_preset_has_the_settings_that_were_published(tmp_path):
     published = SCRIPT["STORES"]["paper"].read_plan()
     grid = read_grid("paper").chosen([*published.settings], [*published.methods])
-    assert lay_out(grid, {}, None, tmp_path, True).plan.settings == published.settings
+    plan = lay_out(grid, {}, None, tmp_path, True).plan
+    assert plan.settings == published.settings
+    assert plan.fingerprints == published.fingerprints, "A new config key belongs in _LATER_KEYS."

@@ -4,9 +4,12 @@ import json
 
 import numpy as np
 import pytest
+from torch.nn.utils import parameters_to_vector
 
 from pgo2_lightning import QueryCampaign, load_policy
+from pgo2_lightning.policies.policy import Policy
 from pgo2_lightning.queries.journal import Journal
+from pgo2_lightning.runs.folder import OFFLINE, RunFolder
 
 DOMAINS = {"maze2d": "mujoco", "walker2d": "mujoco", "power": "lightsim2grid", "breakout": "ale_py"}
 
@@ -73,3 +76,17 @@ def test_asking_by_hand_gives_a_baseline_the_policy_that_train_does(algo, new_la
         *(load_policy(lab.run).state_dict().values() for lab in (automatic, by_hand)), strict=True
     ):
         assert np.array_equal(ours, theirs)
+
+
+@pytest.mark.parametrize("algo", ["cql", "iql"])
+def test_a_baselines_first_online_step_is_in_proportion_to_its_share_of_the_rate(algo, new_lab):
+    def step(share):
+        lab = new_lab()
+        online = "online.queries=1", "online.updates_per_query=1", f"online.lr_share={share}"
+        settings = "task=lab_tasks.Chain", f"algo={algo}", "offline.cosine_decay=true", *online
+        assert lab.train("grid", *settings) == 0
+        policies = Policy.load(RunFolder(lab.run).policy(OFFLINE)), load_policy(lab.run)
+        before, after = (parameters_to_vector(policy.parameters()) for policy in policies)
+        return (after - before).norm().item()
+
+    assert step(0.1) / step(1) == pytest.approx(0.1, rel=0.02)
