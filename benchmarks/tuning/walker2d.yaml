@@ -13,7 +13,9 @@ methods:
   iql far: {algo: iql, algo.iql.sharpness: 1, algo.expectile: 0.8, algo.gamma: 0.995, algo.tau: 0.05}
   cql 1: {algo: cql, offline.batch_size: 128, algo.cql.samples: 4, algo.cql.weight: 1}
   cql 5: {algo: cql, offline.batch_size: 128, algo.cql.samples: 4, offline.cosine_decay: true}
-  cql 20 long: {algo: cql, offline.batch_size: 128, algo.cql.samples: 4, algo.cql.weight: 20, algo.reward_scale: 1, offline.cosine_decay: true, offline.steps: 20000}
+  cql 20 long: &cql {algo: cql, offline.batch_size: 128, algo.cql.samples: 4, algo.cql.weight: 20, algo.reward_scale: 1, offline.cosine_decay: true, offline.steps: 20000}
+  cql 20 gentle: {<<: *cql, online.lr_share: 0.1}
+  cql 20 gentler: {<<: *cql, online.lr_share: 0.02}
   bear: {}
   ploff: {}
   ploff 5: {algo: ploff, algo.ploff.beta: 5, algo.ploff.critic_weight: 0.1, offline.cosine_decay: true}

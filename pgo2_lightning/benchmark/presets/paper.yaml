@@ -11,11 +11,18 @@ methods:
   pgo2_paper:
     tasks:
       maze2d: {offline.steps: 10000}
+      walker2d: {offline.steps: 15000}
       power: {offline.steps: 5000}
   bear:
     tasks:
       gridworld: &grid {offline.steps: 6000, offline.lr: 1e-3, algo.actor_lr: 1e-3, algo.tau: 0.05}
       maze2d: {<<: *grid, offline.steps: 8000, algo.bear.threshold: 0.15}
+      walker2d: &walker
+        offline.lr: 1e-3
+        algo.actor_lr: 1e-3
+        algo.tau: 0.02
+        online.replay_share: 0.02
+        online.updates_per_query: 2
       power: &power
         offline.steps: 4000
         offline.lr: 1e-3
@@ -33,6 +40,15 @@ methods:
         offline.batch_size: 128
         algo.cql.samples: 4
         algo.cql.weight: 1
+      walker2d: &walker_cql
+        <<: *walker
+        offline.steps: 20000
+        offline.batch_size: 128
+        offline.cosine_decay: true
+        algo.cql.samples: 4
+        algo.cql.weight: 20
+        algo.reward_scale: 1
+        online.lr_share: 0.02
       power: {<<: *power, offline.steps: 6000, offline.batch_size: 128}
   ploff:
     tasks:
@@ -42,6 +58,12 @@ methods:
         offline.steps: 8000
         algo.ploff.actor_weight: 1
         algo.ploff.critic_weight: 0.01
+      walker2d:
+        <<: *walker
+        offline.steps: 20000
+        offline.cosine_decay: true
+        algo.ploff.beta: 20
+        algo.ploff.critic_weight: 0.1
       power:
         <<: *power
         offline.steps: 10000
@@ -53,20 +75,24 @@ methods:
     tasks:
       gridworld: {<<: *grid, algo.cql.weight: 0.02}
       maze2d: *maze_cql
+      walker2d: *walker_cql
       power: {<<: *power, offline.batch_size: 128, online.updates_per_query: 10}
   bc:
     tasks:
       gridworld: *grid
       maze2d: {<<: *grid, offline.steps: 8000}
+      walker2d: *walker
       power: *power
   iql:
     tasks:
       gridworld: *grid
       maze2d: {<<: *grid, offline.steps: 8000, online.replay_share: 0.02, online.updates_per_query: 2}
+      walker2d: {<<: *walker, algo.iql.sharpness: 10}
       power: *power
   td3bc:
     tasks:
       maze2d: {<<: *grid, offline.steps: 8000, algo.td3.alpha: 10}
+      walker2d: {<<: *walker, offline.steps: 15000, offline.cosine_decay: true}
       power: *power
 budgets: [20, 40, 60, 80, 100]
 seeds: [0, 1, 2, 3]
