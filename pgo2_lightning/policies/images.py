@@ -15,7 +15,10 @@ class Images:
         self.frames, self.places = frames, places
 
     def __getitem__(self, rows: Tensor) -> Tensor:
-        return self.frames[self.places[rows].to(self.frames.device)].to(self.places.device)
+        # On a CPU, plain indexing copies a byte at a time, and `index_select` a frame at a time.
+        places = self.places[rows]
+        frames = self.frames.index_select(0, places.flatten().to(self.frames.device))
+        return frames.unflatten(0, places.shape).to(places.device)
 
 
 def images_of(log: Transitions, device: torch.device) -> tuple[Images, Images]:
