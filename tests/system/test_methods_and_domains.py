@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import pytest
+import torch
 from torch.nn.utils import parameters_to_vector
 
 from pgo2_lightning import QueryCampaign, load_policy
@@ -85,7 +86,11 @@ def test_a_baselines_first_online_step_is_in_proportion_to_its_share_of_the_rate
         online = "online.queries=1", "online.updates_per_query=1", f"online.lr_share={share}"
         settings = "task=lab_tasks.Chain", f"algo={algo}", "offline.cosine_decay=true", *online
         assert lab.train("grid", *settings) == 0
-        policies = Policy.load(RunFolder(lab.run).policy(OFFLINE)), load_policy(lab.run)
+        folder = RunFolder(lab.run)
+        for optimizer in torch.load(folder.online_checkpoint)["optimizers"]:
+            for group in optimizer["param_groups"]:
+                assert group["lr"] == pytest.approx(share * group["initial_lr"])
+        policies = Policy.load(folder.policy(OFFLINE)), load_policy(lab.run)
         before, after = (parameters_to_vector(policy.parameters()) for policy in policies)
         return (after - before).norm().item()
 
