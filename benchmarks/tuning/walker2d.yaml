@@ -10,6 +10,7 @@ methods:
   iql: {}
   iql 10: {algo: iql, algo.iql.sharpness: 10}
   iql 10 long: {algo: iql, algo.iql.sharpness: 10, offline.steps: 25000}
+  iql 10 longer: {algo: iql, algo.iql.sharpness: 10, offline.steps: 40000, offline.cosine_decay: true, online.lr_share: 0.1}
   iql far: {algo: iql, algo.iql.sharpness: 1, algo.expectile: 0.8, algo.gamma: 0.995, algo.tau: 0.05}
   cql 1: {algo: cql, offline.batch_size: 128, algo.cql.samples: 4, algo.cql.weight: 1}
   cql 5: {algo: cql, offline.batch_size: 128, algo.cql.samples: 4, offline.cosine_decay: true}
@@ -17,6 +18,7 @@ methods:
   cql 20 gentle: {<<: *cql, online.lr_share: 0.1}
   cql 20 gentler: {<<: *cql, online.lr_share: 0.02}
   bear: {}
+  bear long: {algo: bear, offline.steps: 30000, offline.cosine_decay: true, online.lr_share: 0.02}
   ploff: {}
   ploff 5: {algo: ploff, algo.ploff.beta: 5, algo.ploff.critic_weight: 0.1, offline.cosine_decay: true}
   ploff 20 long: {algo: ploff, algo.ploff.beta: 20, algo.ploff.critic_weight: 0.1, offline.cosine_decay: true, offline.steps: 20000}
