@@ -30,6 +30,7 @@ class Baseline(Algorithm):
     """
 
     actions_per_row = 1  # about how many an update evaluates
+    reads_periods = False  # so the datamodule may hand over one step's images at a time
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)

@@ -1,12 +1,14 @@
 """The offline buffer."""
 
+from functools import lru_cache
+
 import torch
 from lightning import LightningDataModule
 from torch import Tensor
 
 from pgo2_lightning.data.transitions import Transitions
 from pgo2_lightning.datamodules.stream import StepStream
-from pgo2_lightning.policies.batch import Batch, buffer_of
+from pgo2_lightning.policies.batch import Batch, ImageBuffer, buffer_of
 from pgo2_lightning.policies.units import Units
 from pgo2_lightning.seeding import stream
 
@@ -47,19 +49,25 @@ class OfflineDataModule(LightningDataModule):
     def train_dataloader(self) -> StepStream[Minibatch]:
         trainer = self.trainer
         assert trainer is not None
-        buffer = getattr(trainer.lightning_module, "buffer", buffer_of)(
-            self.transitions, self._units
-        )
-        stacks: dict[int, Batch] = {}
+        module, size = trainer.lightning_module, self._batch_size
+        buffer = getattr(module, "buffer", buffer_of)(self.transitions, self._units)
+        # A period's images, as floats, outgrow the caches: making them can cost half of a step.
+        singly = isinstance(buffer, ImageBuffer) and not getattr(module, "reads_periods", True)
+
+        @lru_cache(1)
+        def drawn(period: int) -> Tensor:
+            generator = stream(self._seed, "rows", period, trainer.global_rank)
+            return self.sample_rows(self._period * size, generator)
+
+        @lru_cache(1)
+        def stack(period: int) -> Batch:
+            return buffer[drawn(period)]
 
         def minibatch(step: int) -> Minibatch:
             period, position = divmod(step, self._period)
-            if period not in stacks:
-                generator = stream(self._seed, "rows", period, trainer.global_rank)
-                rows = self.sample_rows(self._period * self._batch_size, generator)
-                stacks.clear()
-                stacks[period] = buffer[rows]
-            start = position * self._batch_size
-            return Minibatch(step, stacks[period], slice(start, start + self._batch_size))
+            rows = slice(position * size, (position + 1) * size)
+            if singly:
+                return Minibatch(step, buffer[drawn(period)[rows]], slice(0, size))
+            return Minibatch(step, stack(period), rows)
 
         return StepStream(minibatch, lambda: trainer.global_step, self._steps)

@@ -9,6 +9,7 @@ import pytest
 import torch
 
 from pgo2_lightning import load_policy
+from pgo2_lightning.algorithms.baseline import Baseline
 from pgo2_lightning.algorithms.registry import ALGORITHMS
 from pgo2_lightning.data.storage import open_log
 from pgo2_lightning.queries import anchor_cells, anchors
@@ -143,3 +144,17 @@ def test_a_senseless_pairing_is_refused_before_a_folder_is_made(algo, task, reas
     message = capsys.readouterr().err
     assert any(word in message for word in reason.split("|")), message
     assert not lab.run.exists()
+
+
+def test_images_made_a_step_at_a_time_train_as_a_whole_period_does(new_lab, monkeypatch):
+    def trained():
+        held, lab, advance = set(), new_lab(), Baseline.advance
+        with monkeypatch.context() as patch:
+            patch.setattr(Baseline, "advance", lambda a, b: held.add(len(b.stack)) or advance(a, b))
+            assert lab.train("grid", *settings("cql", "Pictures"), "online.queries=0") == 0
+        return held, weights(load_policy(lab.run))
+
+    held, singly = trained()
+    monkeypatch.setattr(Baseline, "reads_periods", True)
+    assert held == {16}
+    assert trained() == ({64}, singly)
