@@ -18,13 +18,13 @@ from pgo2_lightning.benchmark.report.results import Results, Sample
 ROOT = Path(__file__).parents[1]
 PAGES = ROOT / "README.md", ROOT / "docs" / "comparison.md"
 RESULTS = ROOT / "benchmarks" / "results"
-STORES = {name: Store(RESULTS / name) for name in ("paper", "ablations")}
+STORES = {name: Store(RESULTS / name) for name in ("paper", "ablations", "ablations60")}
 PICTURES = "figure2", "figure3", "figure4", "curves"
 
 
 def updated(page: str) -> str:
     """Each table stands between `<!-- NAME -->` and `<!-- end -->`."""
-    paper, ablations = map(Results.read, STORES.values())
+    paper, *ablations = map(Results.read, STORES.values())
     makers = {
         "headline": lambda: _headline(paper),
         "table1": lambda: tables.table1(paper),
@@ -33,7 +33,7 @@ def updated(page: str) -> str:
         "cost": lambda: tables.cost(paper),
         "seeds": lambda: _seeds(paper),
         "ceilings": _ceilings,
-        "optimal": lambda: _optimal(paper, ablations),
+        "optimal": lambda: _optimal(paper, ablations[0]),
         "ablations": lambda: _ablations(ablations),
     }
 
@@ -88,14 +88,19 @@ def _seeds(results: Results) -> Table:
     return Table("", "", "", ["M", *results.tasks], rows)
 
 
-def _ablations(results: Results) -> Table:
-    rows: list[list[Item]] = [
-        [label, *(_each(results.sample(task, label, results.largest)) for task in results.tasks)]
-        for label in results.methods + results.ablations
-    ]
-    offline = [_each(results.sample(task, results.methods[0], 0)) for task in results.tasks]
-    rows = [rows[0], ["no queries", *offline], *(row for row in rows[1:] if any(row[1:]))]
-    return Table("", "", "", ["Variant", *results.tasks], rows)
+def _ablations(stores: list[Results]) -> Table:
+    """A store has one budget for all of its tasks."""
+    columns = [(results, task) for results in stores for task in results.tasks]
+
+    def row(label: str, asks: bool = True) -> list[Item]:
+        return [_each(each.sample(task, label, each.largest * asks)) for each, task in columns]
+
+    first = stores[0].methods[0]
+    labels = dict.fromkeys(label for results in stores for label in results.ablations)
+    rows: list[list[Item]] = [[first, *row(first)], ["no queries", *row(first, asks=False)]]
+    rows += [[label, *row(label)] for label in labels if any(row(label))]
+    header = [f"{task}, M = {results.largest}" for results, task in columns]
+    return Table("", "", "", ["Variant", *header], rows)
 
 
 def _optimal(paper: Results, ablations: Results) -> Table:

@@ -8,7 +8,7 @@ methods:
   bear: {}
   iql: {}
   ploff: {algo.ploff.metric_share: 0.1}
-  ploff 20: {algo: ploff, algo.ploff.metric_share: 0.1, algo.ploff.beta: 20, algo.ploff.critic_weight: 0.1}
+  ploff 5: {algo: ploff, algo.ploff.metric_share: 0.1, algo.ploff.beta: 5, algo.ploff.critic_weight: 0.1}
 budgets: 100
 seeds: 200
 control: false
