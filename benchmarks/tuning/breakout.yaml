@@ -6,7 +6,9 @@ methods:
   cql: {}
   cql 0.3: {algo: cql, algo.cql.weight: 0.3}
   bear: {}
+  bear 0.1: {algo: bear, algo.bear.threshold: 0.1}
   iql: {}
+  iql 1: {algo: iql, algo.iql.sharpness: 1}
   ploff: {algo.ploff.metric_share: 0.1}
   ploff 5: {algo: ploff, algo.ploff.metric_share: 0.1, algo.ploff.beta: 5, algo.ploff.critic_weight: 0.1}
 budgets: 100

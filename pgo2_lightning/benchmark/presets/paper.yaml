@@ -3,8 +3,7 @@ note: >-
   The paper's comparison. The logs are this project's own, so the paper's Table 1 is context for
   these scores, and no like-for-like result.
 
-# A baseline's settings on a task are the best of those in benchmarks/tuning/. Where it has none,
-# it is at its defaults, which often reach no plateau.
+# A baseline's settings on a task are the best of those in benchmarks/tuning/.
 tasks: [gridworld, maze2d, walker2d, breakout, power]
 methods:
   pgo2: {}
@@ -23,6 +22,14 @@ methods:
         algo.tau: 0.02
         online.replay_share: 0.02
         online.updates_per_query: 2
+      breakout: &breakout
+        offline.steps: 20000
+        offline.lr: 5e-4
+        offline.cosine_decay: true
+        algo.tau: 0.02
+        online.replay_share: 0.04
+        online.updates_per_query: 2
+        online.lr_share: 0.02
       power: &power
         offline.steps: 4000
         offline.lr: 1e-3
@@ -49,6 +56,7 @@ methods:
         algo.cql.weight: 20
         algo.reward_scale: 1
         online.lr_share: 0.02
+      breakout: *breakout
       power: {<<: *power, offline.steps: 6000, offline.batch_size: 128}
   ploff:
     tasks:
@@ -64,6 +72,11 @@ methods:
         offline.cosine_decay: true
         algo.ploff.beta: 20
         algo.ploff.critic_weight: 0.1
+      breakout:
+        <<: *breakout
+        algo.ploff.metric_share: 0.1
+        algo.ploff.beta: 5
+        algo.ploff.critic_weight: 0.1
       power:
         <<: *power
         offline.steps: 10000
@@ -76,18 +89,21 @@ methods:
       gridworld: {<<: *grid, algo.cql.weight: 0.02}
       maze2d: *maze_cql
       walker2d: *walker_cql
+      breakout: *breakout
       power: {<<: *power, offline.batch_size: 128, online.updates_per_query: 10}
   bc:
     tasks:
       gridworld: *grid
       maze2d: {<<: *grid, offline.steps: 8000}
       walker2d: *walker
+      breakout: *breakout
       power: *power
   iql:
     tasks:
       gridworld: *grid
       maze2d: {<<: *grid, offline.steps: 8000, online.replay_share: 0.02, online.updates_per_query: 2}
       walker2d: {<<: *walker, algo.iql.sharpness: 10}
+      breakout: {<<: *breakout, algo.iql.sharpness: 1}
       power: *power
   td3bc:
     tasks:
