@@ -51,7 +51,7 @@ class OfflineDataModule(LightningDataModule):
         assert trainer is not None
         module, size = trainer.lightning_module, self._batch_size
         buffer = getattr(module, "buffer", buffer_of)(self.transitions, self._units)
-        # A period's images, as floats, outgrow the caches: making them can cost half of a step.
+        # A period's images, as floats, are so large that each period pages in fresh memory.
         singly = isinstance(buffer, ImageBuffer) and not getattr(module, "reads_periods", True)
 
         @lru_cache(1)
