@@ -28,6 +28,8 @@ class AlgoConfig:
     dueling_expectile: float | None = None  # of a dueling V; null: 0.8 on a box, else 0.5
     return_steps: int | None = None  # dueling: rewards in a target; null: 5, or 1 if they are noisy
     avoid_edges: bool = True  # with model.dueling: expect no more than the mean where the log stops
+    value_steps: int = 0  # dueling: V takes so many updates first, and is then held; 0: with Q
+    weight_decay: float = 0.0  # dueling: of V and of Q's own part, as in AdamW
     pull: float | None = None  # toward the prior; 0 for none; null: (1 − share) / share
     prior_sharpness: float = 1.0  # times coverage: of the prior's advantage weights; 0 clones
     soft_backup: bool = True  # discrete actions, max backup: the pull also softens the maximum

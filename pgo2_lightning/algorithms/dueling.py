@@ -4,6 +4,8 @@ One action changes a return by far less than a network's error in that return. T
 therefore fitted to the value's own residual, in which most of that error cancels.
 """
 
+from itertools import pairwise
+from math import exp
 from typing import NamedTuple
 
 import numpy as np
@@ -12,8 +14,9 @@ from torch import Tensor
 from torch.nn.functional import huber_loss
 
 from pgo2_lightning import ranks
-from pgo2_lightning.algorithms.base import Figures
+from pgo2_lightning.algorithms.base import Figures, Setup
 from pgo2_lightning.algorithms.pgo2 import PGO2
+from pgo2_lightning.algorithms.recipe import Recipe
 from pgo2_lightning.algorithms.windows import edges, window_length, windows
 from pgo2_lightning.data.transitions import Transitions
 from pgo2_lightning.datamodules.offline import Minibatch
@@ -39,6 +42,20 @@ class DuelingPGO2(PGO2):
     at_edge: Tensor
     ahead: Tensor  # each row's next state
     _residuals: tuple[Batch, Residuals] | None = None
+
+    def __init__(self, setup: Setup, recipe: Recipe) -> None:
+        super().__init__(setup, recipe)
+        self.lay_out(0, self.steps)
+
+    def lay_out(self, encoder: int, rest: int) -> None:
+        """The updates of each stage: of an encoder, of V alone, and of all the rest."""
+        self.encoder_end, self.value_end = encoder, encoder + self.algo.value_steps
+        self.steps = self.value_end + rest
+
+    def progress(self, step: int) -> float:
+        """The rates begin anew in each stage."""
+        stages = pairwise((0, self.encoder_end, self.value_end, self.steps))
+        return next(((step - first) / (end - first) for first, end in stages if step < end), 1.0)
 
     def buffer(self, log: Transitions, units: Units) -> Batch:
         """What the datamodule draws its rows from, once the module is on its device."""
@@ -68,10 +85,13 @@ class DuelingPGO2(PGO2):
             self._residuals = batch.stack, self.stage(self.residuals, batch.stack)
         rows, targets = batch.stack[batch.rows], self._residuals[1]
         own = Residuals(*(part[batch.rows] for part in targets))
-        figures = self.stage(self.update_parts, rows, own)
+        value_alone = batch.step < self.value_end
+        figures = self.stage(self.update_value if value_alone else self.update_parts, rows, own)
         if (batch.step + 1) % self.algo.target_period == 0:
+            self.decay(value_alone)
             self.stage(self.track, rows, targets.advantages)
-            figures |= self.stage(self.update_metric, batch.stack)
+            if not value_alone:
+                figures |= self.stage(self.update_metric, batch.stack)
         return figures
 
     @torch.no_grad()
@@ -83,10 +103,18 @@ class DuelingPGO2(PGO2):
         returns = self.returns[stack.rows] + self.discounts[stack.rows] * following
         return Residuals(returns, returns - target.value(target.encode(stack.states)))
 
+    def update_value(self, batch: Batch, targets: Residuals) -> Figures:
+        network = self.learning.network
+        value = network.value(network.encode(batch.states))
+        loss = losses.expectile_loss(value, targets.returns, self.recipe.expectile)
+        return {"loss/value": self.descend(self.q_adam, loss)}
+
     def update_parts(self, batch: Batch, targets: Residuals) -> Figures:
         network = self.learning.network
         features = network.encode(batch.states)
         prior, value = network.prior(features)[0], network.value(features)
+        if self.algo.value_steps:
+            value = value.detach()
         advantage = network.advantage(features, prior)
         if network.discrete:
             logged = advantage(batch.actions[:, None])[:, 0, 0]
@@ -103,6 +131,17 @@ class DuelingPGO2(PGO2):
         }
         self.descend(self.q_adam, torch.stack(list(terms.values())).sum())
         return terms
+
+    @torch.no_grad()
+    def decay(self, value_alone: bool) -> None:
+        """A period's worth, of what is learning. The rate changes, so this is in no CUDA graph."""
+        if not self.algo.weight_decay:
+            return
+        network, rate = self.policy.network, self.q_adam.param_groups[0]["lr"]
+        weights = [] if value_alone else [*network.q_own.path.parameters()]
+        if value_alone or not self.algo.value_steps:
+            weights += network.group("value")
+        torch._foreach_mul_(weights, exp(-rate * self.algo.weight_decay * self.algo.target_period))
 
     @torch.no_grad()
     def track(self, batch: Batch, advantages: Tensor) -> None:

@@ -36,7 +36,7 @@ class ImagePGO2(DuelingPGO2):
 
     def __init__(self, setup: Setup, recipe: Recipe) -> None:
         super().__init__(setup, recipe)
-        self.encoder_steps, self.steps = self.steps, self.steps + ceil(_LATER_SHARE * self.steps)
+        self.lay_out(setup.offline.steps, ceil(_LATER_SHARE * setup.offline.steps))
         cloned = self.policy.network.group("encoder", "prior", "value")
         self.encoder_adam = self.adam(cloned)
         self.set_rates(1.0)
@@ -51,11 +51,6 @@ class ImagePGO2(DuelingPGO2):
         policy._modules = policy._modules | {"network": network}
         return policy
 
-    def progress(self, step: int) -> float:
-        if step < self.encoder_steps:
-            return step / self.encoder_steps
-        return (step - self.encoder_steps) / (self.steps - self.encoder_steps)
-
     def set_rates(self, share: float) -> None:
         super().set_rates(_RATE_SHARE * share)
 
@@ -67,7 +62,7 @@ class ImagePGO2(DuelingPGO2):
         return self.images.stateless
 
     def advance(self, batch: Minibatch) -> Figures:
-        if batch.step < self.encoder_steps:
+        if batch.step < self.encoder_end:
             rows = batch.stack[batch.rows]
             rows = rows[: max(round(_ROWS_SHARE * len(rows)), 1)]
             states = self.units.state(self.images.now[rows.rows])

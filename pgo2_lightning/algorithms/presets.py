@@ -36,7 +36,11 @@ ON_DOMAINS: dict[tuple[str, str], Settings] = {
     ("pgo2", "maze2d"): {"offline.steps": 10_000},
     ("pgo2", "walker2d"): {"offline.steps": 15_000, "algo.gamma": 0.995},
     ("pgo2", "power"): {"offline.steps": 5000},
-    ("pgo2", "breakout"): {"offline.batch_size": 256},
+    ("pgo2", "breakout"): {
+        "offline.batch_size": 256,
+        "algo.value_steps": 4000,
+        "algo.weight_decay": 1.0,
+    },
 }
 
 _MILLION = {"offline.steps": 1_000_000, "evaluation.every": 50_000, "model.width": 256}

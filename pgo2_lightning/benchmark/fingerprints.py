@@ -26,7 +26,11 @@ _IDLE_FILES = re.compile(
 )
 # Results were stored before these keys existed. At these values they change nothing, and are left
 # out, so that such results still match.
-_LATER_KEYS = {("online", "lr_share"): 1.0}
+_LATER_KEYS = {
+    ("online", "lr_share"): 1.0,
+    ("algo", "value_steps"): 0,
+    ("algo", "weight_decay"): 0.0,
+}
 _CLASS_PATH = re.compile(r"([A-Za-z_]\w*)[.:][\w.:/-]+")
 
 

@@ -45,6 +45,7 @@ _RANGES: list[tuple[str, Callable[[float], bool], str]] = [
         "algo.ploff.critic_weight algo.lcb.strength task.log_seed "
         "seed task.layout algo.pull algo.prior_sharpness algo.shared_lr_share metric.updates "
         "model.fourier_features solver.tolerance online.metric_updates online.hold_q "
+        "algo.value_steps algo.weight_decay "
         "evaluation.episodes evaluation.first_seed evaluation.every",
     ),
 ]

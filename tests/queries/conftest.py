@@ -32,7 +32,7 @@ def trained(log, space, steps, **settings):
         Setup(log, units, algo, SMALL, MetricConfig(), solver, offline, None, seed=0)
     )
     policy, data = module.policy, OfflineDataModule(log)
-    data.plan(units, steps, offline.batch_size, algo.target_period, seed=0)
+    data.plan(units, module.steps, offline.batch_size, algo.target_period, seed=0)
     quiet = dict.fromkeys(
         ("logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary"), False
     )

@@ -1,5 +1,7 @@
 """The dueling critic on a linear-quadratic system, whose values scipy gives."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -19,7 +21,7 @@ def costs(gain):
 
 
 @pytest.fixture(scope="module")
-def cart(train):
+def train_cart(train):
     rng = np.random.default_rng(0)
     states, rows = rng.normal(0, 0.6, (400, 2)), []
     for step in range(20):
@@ -30,7 +32,14 @@ def cart(train):
     *columns, last = (np.concatenate(np.stack(column, 1)) for column in zip(*rows, strict=True))
     columns[1] = columns[1].astype(np.float32)
     log = *columns, last & False, last
-    return train(log, BoxActions((-1,), (1,)), steps=900, gamma=GAMMA, dueling_expectile=0.5)
+    return partial(train, log, BoxActions((-1,), (1,)), gamma=GAMMA, dueling_expectile=0.5)
+
+
+@pytest.fixture(scope="module", params=["together", "value first"])
+def cart(train_cart, request):
+    if request.param == "together":
+        return train_cart(steps=900)
+    return train_cart(steps=500, value_steps=900, weight_decay=0.1)
 
 
 def test_its_values_and_its_slope_in_the_action_are_the_logged_policys(cart):
@@ -54,3 +63,32 @@ def test_its_policy_costs_far_less_than_a_perfect_clone(cart):
         cost += GAMMA**step * (states[:, 0] ** 2).mean()
         states = states @ DRIFT.T + cart.policy.act(states) @ PUSH.T
     assert cost < 0.7 * np.einsum("ni,ij,nj->n", first, costs(LOGGED), first).mean()
+
+
+def test_a_value_that_learned_first_is_neither_trained_nor_decayed_again(train_cart):
+    short, long = (
+        train_cart(steps=steps, value_steps=20, weight_decay=1).policy.network for steps in (10, 20)
+    )
+    torch.testing.assert_close(short.group("value"), long.group("value"), atol=0, rtol=0)
+    assert not torch.equal(short.readout, long.readout)
+
+
+@pytest.mark.parametrize("value_steps", [0, 10])
+def test_weights_decay_as_in_adamw(train_cart, value_steps):
+    """Each stage is one period long, and its decay comes last."""
+    plain, decayed = (
+        train_cart(steps=10, value_steps=value_steps, weight_decay=amount).policy.network
+        for amount in (0, 50)
+    )
+    weight = torch.ones((), requires_grad=True)
+    weight.grad = torch.zeros(())
+    last_rate = 5e-3 * (1 + np.cos(0.9 * np.pi)) / 2
+    adamw = torch.optim.AdamW([weight], last_rate, weight_decay=50)
+    for _ in range(10):
+        adamw.step()
+    pairs = [(plain.value_path, decayed.value_path), (plain.q_own.path, decayed.q_own.path)]
+    for before, after in pairs:
+        shrunk = after[0].weight.norm() / before[0].weight.norm()
+        assert shrunk.item() == pytest.approx(weight.item(), abs=2e-3)
+    spared = decayed.prior_path[0].weight.norm() / plain.prior_path[0].weight.norm()
+    assert spared.item() == pytest.approx(1, abs=2e-3)

@@ -36,6 +36,7 @@ CASES = [
     "task=lab_tasks.Chain algo.backup=max algo.pull=1",
     *(f"task=lab_tasks.Pictures algo={name}" for name in ("cql", "ploff", "pgo2_paper")),
     "task=lab_tasks.Pictures algo.backup=in_sample",
+    "task=lab_tasks.Chain algo.backup=in_sample algo.value_steps=12 algo.weight_decay=5",
 ]
 SETTINGS = """online.queries=0 offline.steps=16 offline.cosine_decay=true algo.copy_every=3
 algo.bear.warm_up=0.4 evaluation.max_starts=1 offline.precision=fp32""".split()  # noqa: SIM905

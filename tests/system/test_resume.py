@@ -216,10 +216,14 @@ def test_resuming_nothing_is_refused(lab, capsys):
     assert not lab.run.exists()
 
 
-@pytest.mark.parametrize(("task", "step"), [("Dial", 6), ("Pictures", 6), ("Pictures", 14)])
-def test_a_dueling_critic_resumes_bit_for_bit_in_either_stage(task, step, lab, finished):
+@pytest.mark.parametrize(
+    ("task", "step", "first"),
+    [("Dial", 6, 0), ("Pictures", 6, 0), ("Pictures", 14, 0), ("Pictures", 18, 11)],
+)
+def test_a_dueling_critic_resumes_bit_for_bit_in_any_stage(task, step, first, lab, finished):
     settings = f"task=lab_tasks.{task}", "algo.backup=in_sample", "online.queries=2"
     settings += "model.conv_channels=[4]", "model.conv_features=8"
+    settings += f"algo.value_steps={first}", f"algo.weight_decay={first}"
     stop(lab, "grid", "SIGINT", interrupt("SIGINT", "offline", step), *settings)
     assert lab.resume(CALM) == 0
     assert lab.outcome() == finished("grid", *settings).outcome()

@@ -124,6 +124,8 @@ ablations:
   no tabular backup: {algo.backup: max, only: [gridworld]}
   no pull toward the log: {algo.pull: 0, only: [maze2d, walker2d, breakout, power]}
   no dueling Q: {model.dueling: false, only: [maze2d, walker2d, breakout, power]}
+  V not first: {algo.value_steps: 0, only: [breakout]}
+  no weight decay: {algo.weight_decay: 0, only: [breakout]}
   edges not avoided: {algo.avoid_edges: false, only: [maze2d, walker2d]}
   no routes: {online.routes: false, only: [gridworld, maze2d]}
   no afterstates: {online.afterstates: false, only: [power]}
