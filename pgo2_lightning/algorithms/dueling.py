@@ -138,7 +138,7 @@ class DuelingPGO2(PGO2):
         if not self.algo.weight_decay:
             return
         network, rate = self.policy.network, self.q_adam.param_groups[0]["lr"]
-        weights = [] if value_alone else [*network.q_own.path.parameters()]
+        weights: list[Tensor] = [] if value_alone else [*network.q_own.path.parameters()]
         if value_alone or not self.algo.value_steps:
             weights += network.group("value")
         torch._foreach_mul_(weights, exp(-rate * self.algo.weight_decay * self.algo.target_period))
