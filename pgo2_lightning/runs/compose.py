@@ -102,10 +102,15 @@ def compose(settings: Settings, conf: Path) -> Config:
 
 def _borrowed(folder: str | None) -> Settings:
     path = Path(folder or "") / "config.yaml"
-    if not folder or not path.exists() or _read_saved(path)["format"] == FORMAT:
+    if not folder or not path.exists():
         return {}
+    tree = _read_saved(path)
+    keys = [] if tree.pop("format") == FORMAT else [*_BORROWED]
+    # It trained without the keys that came later, whatever a preset makes of them now.
+    known = flatten(tree)
+    keys += [key for key in KEYS if key.startswith("algo.") and key not in known]
     saved = load_config(path)
-    return {key: read(saved, key) for key in _BORROWED}
+    return {key: read(saved, key) for key in keys}
 
 
 def _resumed(settings: Settings, conf: Path) -> Config:

@@ -166,3 +166,11 @@ def test_the_reference_is_current():
     page = (DOCS / "config.md").read_text(encoding="utf-8")
     assert page == script["updated"](page), "Run: python docs/update_config_reference.py"
     assert all(f"| `{key}` |" in page for key in KEYS)
+
+
+def test_a_borrowed_run_keeps_its_values_of_keys_that_it_predates(show, tmp_path):
+    (tree,) = show("task=breakout")
+    assert tree["algo"].pop("value_steps") and tree["algo"].pop("weight_decay")
+    (tmp_path / "config.yaml").write_text(yaml.safe_dump({"format": 2} | tree))
+    (borrowing,) = show("task=breakout", f"offline.from_run={tmp_path}")
+    assert (borrowing["algo"]["value_steps"], borrowing["algo"]["weight_decay"]) == (0, 0)
