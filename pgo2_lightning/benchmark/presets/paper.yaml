@@ -11,6 +11,7 @@ methods:
     tasks:
       maze2d: {offline.steps: 10000}
       walker2d: {offline.steps: 15000}
+      breakout: {offline.steps: 18000}
       power: {offline.steps: 5000}
   bear:
     tasks:
