@@ -88,6 +88,8 @@ def make_trainer(
         logging.getLogger(name).setLevel(logging.WARNING)
     for words in _BESIDE_THE_POINT:
         warnings.filterwarnings("ignore", message=f".*{words}")
+    # By default a GPU's convolutions sum in any order, and round float32 to ten bits.
+    torch.backends.cudnn.deterministic, torch.backends.cudnn.allow_tf32 = True, False
     trainer = Trainer(
         accelerator=device_of(config).type,
         devices=config.devices,
