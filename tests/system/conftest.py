@@ -38,6 +38,12 @@ class Lab:
     def train(self, task, *settings):
         return self.command("train", *self.settings(task), *settings)
 
+    @staticmethod
+    def ctrl_c(phase, step):
+        """The setting that interrupts a run there."""
+        spec = f"_target_:lab_parts.Interrupt,how:SIGINT,phase:{phase},step:{step}"
+        return f"callbacks.stop={{{spec}}}"
+
     def resume(self, *settings):
         return self.command("train", "run.dir=run", "resume=true", *settings)
 

@@ -38,10 +38,6 @@ def settings(algo, task):
     return [*SMALL, f"algo={algo}", f"task=lab_tasks.{task}", *log]
 
 
-def interrupt(phase, step):
-    return f"callbacks.stop={{_target_:lab_parts.Interrupt,how:SIGINT,phase:{phase},step:{step}}}"
-
-
 def weights(policy):
     return [tensor.numpy().tobytes() for tensor in policy.state_dict().values()]
 
@@ -74,9 +70,10 @@ def assert_stopping_changes_nothing(new_lab, algo, task, *more):
     whole, stopped, asks = new_lab(), new_lab(), algo != "bc"
     given = *settings(algo, task), *more
     assert whole.train("grid", *given) == 0
-    assert stopped.train("grid", *given, interrupt("offline", 1 if algo in SHALLOW else 7)) == 130
+    stop = stopped.ctrl_c("offline", 1 if algo in SHALLOW else 7)
+    assert stopped.train("grid", *given, stop) == 130
     if asks:
-        assert stopped.resume(interrupt("online", 2)) == 130
+        assert stopped.resume(stopped.ctrl_c("online", 2)) == 130
     assert stopped.resume("callbacks.stop=null") == 0
     for name in ("results.json", "journal.json")[: 1 + asks]:
         assert stopped.json(name) == whole.json(name)

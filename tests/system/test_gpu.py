@@ -30,16 +30,12 @@ CASES = [
 ]
 
 
-def stop(phase, step):
-    return f"callbacks.stop={{_target_:lab_parts.Interrupt,how:SIGINT,phase:{phase},step:{step}}}"
-
-
 @pytest.mark.parametrize("case", CASES)
 def test_a_run_resumed_among_its_queries_ends_with_the_same_policy(case, new_lab):
     settings = GPU, "evaluation.max_starts=1", "online.updates_per_query=2", *case.split()
     whole, stopped = new_lab(), new_lab()
     assert whole.train("grid", *settings) == 0
-    assert stopped.train("grid", *settings, stop("online", 5)) == 130
+    assert stopped.train("grid", *settings, stopped.ctrl_c("online", 5)) == 130
     assert stopped.resume("callbacks.stop=null", "report.plots=true") == 0
     assert stopped.json("results.json") == whole.json("results.json")
     ours, theirs = (load_policy(lab.run).state_dict() for lab in (stopped, whole))
@@ -49,7 +45,7 @@ def test_a_run_resumed_among_its_queries_ends_with_the_same_policy(case, new_lab
 @pytest.mark.parametrize("phase", ["offline", "online"])
 @pytest.mark.parametrize("algo", ["pgo2", "cql"])
 def test_a_run_begun_on_a_gpu_ends_on_a_machine_without_one(algo, phase, lab):
-    assert lab.train("grid", GPU, f"algo={algo}", stop(phase, 6)) == 130
+    assert lab.train("grid", GPU, f"algo={algo}", lab.ctrl_c(phase, 6)) == 130
     command = [sys.executable, "-m", "pgo2_lightning", "train", "run.dir=run", "resume=true"]
     command += "callbacks.stop=null", "trainer.accelerator=cpu"
     subprocess.run(command, cwd=lab.path, env=os.environ | {"CUDA_VISIBLE_DEVICES": ""}, check=True)
