@@ -4,8 +4,8 @@ State 17, action 6, two layers of 256, batch 256; PGO² has its own default size
 and in mixed precision if the hardware has bfloat16. Both then run at our default width.
 A seed is one round of every cell.
 D3RLPY_PYTHON must name a Python that has d3rlpy 2.8.1. With PGO2_GPU=1 both sides run on the GPU,
-ours also as CUDA graphs, and the cells go to speed_gpu.json. There the time goes on launching
-kernels, so the second width is left out.
+ours also as CUDA graphs, and the cells go to speed_gpu.json. There the second width is left out,
+since launching kernels should take longer than running them.
 """
 
 import os
