@@ -13,15 +13,13 @@ from typing import Any
 import numpy as np
 import torch
 from cells import Cells, command_line, print_table, train
+from querying import adapted, score, spend
 
 from pgo2_lightning import load_policy
-from pgo2_lightning.evaluation.rollouts import roll_out
 from pgo2_lightning.policies.policy import Policy
-from pgo2_lightning.queries.journal import Query
-from pgo2_lightning.queries.pictures import as_entry
 from pgo2_lightning.runs.compose import load_config
 from pgo2_lightning.runs.config import Config
-from pgo2_lightning.runs.folder import OFFLINE, RunFolder
+from pgo2_lightning.runs.folder import RunFolder
 from pgo2_lightning.runs.inputs import make_task
 from pgo2_lightning.runs.loading import open_learner
 from pgo2_lightning.tasks.task import Task
@@ -34,14 +32,6 @@ COLUMNS = {
     "expert": "Expert's queries",
     "given_back": "Given back",
 }
-
-
-def score(task: Task, config: Config, policy: Policy) -> float:
-    starts = task.starts()["unseen"]
-    episodes = roll_out(policy.act, task.make_env, starts, config.evaluation.max_steps)
-    reference = task.reference(starts)
-    assert reference is not None
-    return round(reference.score(float(np.mean([each.total() for each in episodes]))), 1)
 
 
 def behave(task: Task) -> Iterator[tuple[Any, ...]]:
@@ -78,18 +68,11 @@ def given_back(task: Task, name: str, path: Path) -> list[str]:
 
 def after_expert(task: Task, folder: RunFolder, config: Config) -> Policy:
     learner, env = open_learner(folder, config, []), task.make_env()
-    expert, rng, observation = task.controllers()["expert"], np.random.default_rng(0), None
-    for number in range(1, config.online.queries + 1):
-        if observation is None or learner.prefers_reset(observation):
-            observation = np.array(env.reset(seed=number)[0])
-        action = np.asarray(expert(env, observation, rng))
-        after, reward, terminated, truncated, _ = env.step(action)
-        step = as_entry(observation), action.tolist(), float(reward), as_entry(after)
-        learner.record(Query(number, *step, bool(terminated), bool(truncated)))
-        learner.learn()
-        observation = None if terminated or truncated else np.array(after)
-    policy, verdict = learner.finalise()
-    return policy if verdict.accepted else Policy.load(folder.policy(OFFLINE))
+    expert, rng = task.controllers()["expert"], np.random.default_rng(0)
+    for number in spend(learner, env, lambda seen: expert(env, seen, rng), reset_seed=int):
+        if number == config.online.queries:
+            break
+    return adapted(learner, folder)
 
 
 def measure(work: Path, name: str, seed: int) -> dict[str, float]:

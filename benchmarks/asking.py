@@ -1,0 +1,98 @@
+"""Whether the pseudometric chooses better queries than simpler rules do, or can be made to.
+
+Each seed trains offline once. Every way of asking starts from that policy, and is scored from the
+unseen starts at budgets too small for all of them to solve the task.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cache, partial
+from itertools import islice, product
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from askers import ByNextState, Expert, Novel, ValueShaped, keep_best_anchors
+from cells import Cells, command_line, print_table, train
+from querying import adapted, score, spend
+
+from pgo2_lightning.queries.learner import OnlineLearner
+from pgo2_lightning.runs.compose import load_config
+from pgo2_lightning.runs.folder import RunFolder
+from pgo2_lightning.runs.inputs import make_task
+from pgo2_lightning.runs.loading import open_learner
+from pgo2_lightning.seeding import derive_seed
+
+BUDGETS = {"gridworld": (10, 20), "power": (40, 60), "maze2d": (60,)}
+EXPERT = "the expert's pick"
+STRATEGIES = {
+    "pseudometric": "pseudometric",
+    "Q-greedy": "q_greedy",
+    "random": "random",
+    "Euclidean": "euclidean",
+}
+SETTINGS: dict[str, dict[str, Any]] = {
+    **{way: {"strategy": name} for way, name in STRATEGIES.items()},
+    **{
+        f"{way}, unguided": {"strategy": name, "avoid_repeats": False}
+        for way, name in STRATEGIES.items()
+    },
+}
+ATTEMPTS: dict[str, Callable[[OnlineLearner], None]] = {
+    "value-shaped metric": ValueShaped.install,
+    "next-state metric": ByNextState.install,
+    "best anchors": keep_best_anchors,
+    "most novel": lambda learner: setattr(learner, "strategy", Novel()),
+}
+WAYS = [*STRATEGIES, EXPERT, *ATTEMPTS, *(way for way in SETTINGS if way not in STRATEGIES)]
+
+
+@cache
+def offline_run(work: Path, name: str, seed: int) -> RunFolder:
+    folder = RunFolder(work / f"{name}-{seed}")
+    train(folder.path, f"task={name}", f"seed={seed}", "online.queries=0")
+    return folder
+
+
+def measure(work: Path, name: str, seed: int, way: str) -> dict[str, float]:
+    folder = offline_run(work, name, seed)
+    config = load_config(folder.config)
+    config.online = replace(config.online, **SETTINGS.get(way, {}))
+    task, learner = make_task(config), open_learner(folder, config, [])
+    assert isinstance(learner, OnlineLearner)
+    with task.make_env() as env:
+        if way == EXPERT:
+            learner.strategy = Expert(task.controllers()["expert"], env)
+        elif way in ATTEMPTS:
+            ATTEMPTS[way](learner)
+        numbers = spend(
+            learner,
+            env,
+            choose=lambda observation: learner.propose(observation).action,
+            reset_seed=lambda number: derive_seed(seed, "reset", number - 1) % 2**31,
+        )
+        scores = {
+            str(number): score(task, config, adapted(learner, folder))
+            for number in islice(numbers, max(BUDGETS[name]))
+            if number in BUDGETS[name]
+        }
+    return scores
+
+
+def main() -> None:
+    arguments = command_line(__doc__, seeds=[200, 201, 202], tasks=list(BUDGETS))
+    torch.set_num_threads(1)
+    cells, table = Cells("asking", arguments), []
+    for name, seed, way in product(arguments.tasks, arguments.seeds, WAYS):
+        cells.fill(f"{name}: {way}", seed, partial(measure, cells.work, name, seed, way))
+    for name, way in product(arguments.tasks, WAYS):
+        row = cells.read()[f"{name}: {way}"]
+        for budget in map(str, BUDGETS[name]):
+            scores = [row[str(seed)][budget] for seed in arguments.seeds]
+            table.append([name, way, budget, f"{np.mean(scores):.1f}", str(scores)[1:-1]])
+    print_table(["Domain", "Way of asking", "M", "Mean", "Each seed"], table)
+
+
+if __name__ == "__main__":
+    main()
