@@ -24,28 +24,25 @@ from pgo2_lightning.runs.inputs import make_task
 from pgo2_lightning.runs.loading import open_learner
 from pgo2_lightning.seeding import derive_seed
 
-BUDGETS = {"gridworld": (10, 20), "power": (40, 60), "maze2d": (60,)}
+BUDGETS = {"gridworld": (10, 20), "power": (40,), "maze2d": (60,)}
 EXPERT = "the expert's pick"
-STRATEGIES = {
-    "pseudometric": "pseudometric",
-    "Q-greedy": "q_greedy",
-    "random": "random",
-    "Euclidean": "euclidean",
+STRATEGIES: dict[str, dict[str, Any]] = {
+    "pseudometric": {},
+    "Q-greedy": {"strategy": "q_greedy"},
+    "random": {"strategy": "random"},
+    "Euclidean": {"strategy": "euclidean"},
 }
-SETTINGS: dict[str, dict[str, Any]] = {
-    **{way: {"strategy": name} for way, name in STRATEGIES.items()},
-    **{
-        f"{way}, unguided": {"strategy": name, "avoid_repeats": False}
-        for way, name in STRATEGIES.items()
-    },
-}
+UNGUIDED = {f"{way}, unguided": own | {"avoid_repeats": False} for way, own in STRATEGIES.items()}
 ATTEMPTS: dict[str, Callable[[OnlineLearner], None]] = {
     "value-shaped metric": ValueShaped.install,
     "next-state metric": ByNextState.install,
     "best anchors": keep_best_anchors,
     "most novel": lambda learner: setattr(learner, "strategy", Novel()),
 }
-WAYS = [*STRATEGIES, EXPERT, *ATTEMPTS, *(way for way in SETTINGS if way not in STRATEGIES)]
+
+
+def ways(name: str) -> list[str]:
+    return [*STRATEGIES, EXPERT, *ATTEMPTS, *(UNGUIDED if name == "gridworld" else ())]
 
 
 @cache
@@ -58,7 +55,7 @@ def offline_run(work: Path, name: str, seed: int) -> RunFolder:
 def measure(work: Path, name: str, seed: int, way: str) -> dict[str, float]:
     folder = offline_run(work, name, seed)
     config = load_config(folder.config)
-    config.online = replace(config.online, **SETTINGS.get(way, {}))
+    config.online = replace(config.online, **(STRATEGIES | UNGUIDED).get(way, {}))
     task, learner = make_task(config), open_learner(folder, config, [])
     assert isinstance(learner, OnlineLearner)
     with task.make_env() as env:
@@ -84,11 +81,11 @@ def main() -> None:
     arguments = command_line(__doc__, seeds=[200, 201, 202], tasks=list(BUDGETS))
     torch.set_num_threads(1)
     cells, table = Cells("asking", arguments), []
-    for name, seed, way in product(arguments.tasks, arguments.seeds, WAYS):
-        cells.fill(f"{name}: {way}", seed, partial(measure, cells.work, name, seed, way))
-    for name, way in product(arguments.tasks, WAYS):
-        row = cells.read()[f"{name}: {way}"]
-        for budget in map(str, BUDGETS[name]):
+    for name in arguments.tasks:
+        for seed, way in product(arguments.seeds, ways(name)):
+            cells.fill(f"{name}: {way}", seed, partial(measure, cells.work, name, seed, way))
+        for way, budget in product(ways(name), map(str, BUDGETS[name])):
+            row = cells.read()[f"{name}: {way}"]
             scores = [row[str(seed)][budget] for seed in arguments.seeds]
             table.append([name, way, budget, f"{np.mean(scores):.1f}", str(scores)[1:-1]])
     print_table(["Domain", "Way of asking", "M", "Mean", "Each seed"], table)
