@@ -14,7 +14,6 @@ AS_PRINTED: Settings = {
     "model.fourier_features": 0,
     "metric.gamma": None,
     "online.avoid_repeats": False,
-    "online.hold_q": 0.0,
     "online.final_fit": "td",
     "online.spread": False,
     "online.routes": False,

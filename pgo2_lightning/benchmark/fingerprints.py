@@ -31,6 +31,8 @@ _LATER_KEYS = {
     ("algo", "value_steps"): 0,
     ("algo", "weight_decay"): 0.0,
 }
+# Only PGO²'s queries read online.hold_q. Other cells count it as this, which stored results have.
+UNREAD_HOLD = 10.0
 _CLASS_PATH = re.compile(r"([A-Za-z_]\w*)[.:][\w.:/-]+")
 
 
@@ -54,6 +56,8 @@ class Fingerprints:
         for (section, key), neutral in _LATER_KEYS.items():
             if tree[section][key] == neutral:
                 del tree[section][key]
+        if not (config.online.queries and config.algo.name in ("pgo2", "pgo2_paper")):
+            tree["online"]["hold_q"] = tree["online"]["hold_q"] or UNREAD_HOLD
         named = {match[1] for text in _texts(tree) if (match := _CLASS_PATH.fullmatch(text))}
         for name in named - self._modules.keys():
             self._modules[name] = _of_files(_sources(name))

@@ -14,7 +14,7 @@ class OnlineConfig:
     shortlist: int = 32  # anchors for which equation 3 is solved in full
     metric_updates: int = 3  # gradient steps after each query; 0 for none
     metric_lr: float = 3e-4  # Adam's learning rate for those steps
-    hold_q: float = 10.0  # how firmly those steps hold Q on the log; 0 for not at all
+    hold_q: float = 0.0  # how firmly those steps hold Q on the log; try 10 if they are many
     final_fit: str = "lessons"  # or td (queries and log), td_queries (queries alone), none
     spread: bool = True  # carry lessons to states that no query visited
     routes: bool = True  # from a start outside the log, first look for a way back to it

@@ -131,7 +131,7 @@ ablations:
   no routes: {online.routes: false, only: [gridworld, maze2d]}
   no afterstates: {online.afterstates: false, only: [power]}
   repeats allowed: {online.avoid_repeats: false}
-  Q not held: {online.hold_q: 0}
+  Q held: {online.hold_q: 10}
   final fit by TD: {online.final_fit: td}
   no spreading: {online.spread: false}
   no guard: {online.guard: false}
