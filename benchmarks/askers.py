@@ -93,8 +93,9 @@ class ValueShaped(OtherMetric):
     """Equation 2, with the next state's value added to each reward: none is then sparse."""
 
     def loss(self, rows: Batch, generator: torch.Generator) -> Tensor:
-        values = Answers.of(self.offline, rows.next_states).values * ~rows.terminated
-        rewards = rows.rewards + self.offline.units.value.reward_spread * values
+        scale, values = self.offline.units.value, Answers.of(self.offline, rows.next_states).values
+        values = torch.where(rows.terminated, scale.value(torch.zeros_like(values)), values)
+        rewards = rows.rewards + scale.reward_spread * values
         phi, psi = metric_losses(
             self.policy, replace(rows, rewards=rewards), self.metric, generator
         )

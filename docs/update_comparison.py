@@ -8,12 +8,15 @@ from dataclasses import replace
 from itertools import product
 from pathlib import Path
 
+import numpy as np
+
 from pgo2_lightning.benchmark.records import Store
 from pgo2_lightning.benchmark.report import tables
 from pgo2_lightning.benchmark.report.comparison import mark
-from pgo2_lightning.benchmark.report.formats import Item, Table, shown, to_markdown
+from pgo2_lightning.benchmark.report.formats import Item, Quantity, Table, shown, to_markdown
 from pgo2_lightning.benchmark.report.page import write_report
 from pgo2_lightning.benchmark.report.results import Results, Sample
+from pgo2_lightning.evaluation import statistics
 
 ROOT = Path(__file__).parents[1]
 PAGES = ROOT / "README.md", ROOT / "docs" / "comparison.md"
@@ -33,6 +36,7 @@ def updated(page: str) -> str:
         "cost": lambda: tables.cost(paper),
         "seeds": lambda: _seeds(paper),
         "ceilings": _ceilings,
+        "asking": _asking,
         "optimal": lambda: _optimal(paper, ablations[0]),
         "ablations": lambda: _ablations(ablations),
     }
@@ -72,6 +76,23 @@ def _ceilings() -> Table:
         for task, seeds in cells.items()
     ]
     return Table("", "", "", ["Domain", *header.values()], rows)
+
+
+def _asking() -> Table:
+    """The first way's score, then each other's lead over it, paired by seed."""
+    cells = json.loads((RESULTS / "asking.json").read_text(encoding="utf-8"))
+    columns: dict[str, dict[str, Item]] = {}
+    firsts: dict[str, dict[str, dict[str, float]]] = {}
+    for name, seeds in cells.items():
+        task, way = name.split(": ")
+        first = firsts.setdefault(task, seeds)
+        for budget in next(iter(seeds.values())):
+            leads = [seeds[s][budget] - first[s][budget] * (seeds is not first) for s in first]
+            summary = statistics.summarise(statistics.mean, [np.array(leads)])
+            columns.setdefault(f"{task}, M = {budget}", {})[way] = Quantity(summary)
+    ways = dict.fromkeys(way for column in columns.values() for way in column)
+    rows: list[list[Item]] = [[way, *(each.get(way) for each in columns.values())] for way in ways]
+    return Table("", "", "", ["Way of asking", *columns], rows)
 
 
 def _each(sample: Sample) -> str:

@@ -14,6 +14,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from pgo2_lightning.algorithms.registry import ALGORITHMS
 from pgo2_lightning.data.catalogue import find_dataset
 from pgo2_lightning.runs.config import Config
 
@@ -31,8 +32,9 @@ _LATER_KEYS = {
     ("algo", "value_steps"): 0,
     ("algo", "weight_decay"): 0.0,
 }
-# Only PGO²'s queries read online.hold_q. Other cells count it as this, which stored results have.
+# Offline cells and baselines never read online.hold_q. They count it as stored results have it.
 UNREAD_HOLD = 10.0
+_BASELINES = ALGORITHMS.keys() - {"pgo2", "pgo2_paper"}
 _CLASS_PATH = re.compile(r"([A-Za-z_]\w*)[.:][\w.:/-]+")
 
 
@@ -56,7 +58,7 @@ class Fingerprints:
         for (section, key), neutral in _LATER_KEYS.items():
             if tree[section][key] == neutral:
                 del tree[section][key]
-        if not (config.online.queries and config.algo.name in ("pgo2", "pgo2_paper")):
+        if not config.online.queries or config.algo.name in _BASELINES:
             tree["online"]["hold_q"] = tree["online"]["hold_q"] or UNREAD_HOLD
         named = {match[1] for text in _texts(tree) if (match := _CLASS_PATH.fullmatch(text))}
         for name in named - self._modules.keys():
