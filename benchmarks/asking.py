@@ -7,7 +7,7 @@ unseen starts at budgets too small for all of them to solve the task.
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cache, partial
-from itertools import islice, product
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -15,14 +15,14 @@ import numpy as np
 import torch
 from askers import ByNextState, Expert, Novel, ValueShaped, keep_best_anchors
 from cells import Cells, command_line, print_table, train
-from querying import adapted, score, spend
+from querying import score, spend
 
+from pgo2_lightning.policies.policy import Policy
 from pgo2_lightning.queries.learner import OnlineLearner
 from pgo2_lightning.runs.compose import load_config
-from pgo2_lightning.runs.folder import RunFolder
+from pgo2_lightning.runs.folder import OFFLINE, RunFolder
 from pgo2_lightning.runs.inputs import make_task
 from pgo2_lightning.runs.loading import open_learner
-from pgo2_lightning.seeding import derive_seed
 
 BUDGETS = {"gridworld": (10, 20), "power": (40,), "maze2d": (60,)}
 EXPERT = "the expert's pick"
@@ -63,18 +63,14 @@ def measure(work: Path, name: str, seed: int, way: str) -> dict[str, float]:
             learner.strategy = Expert(task.controllers()["expert"], env)
         elif way in ATTEMPTS:
             ATTEMPTS[way](learner)
-        numbers = spend(
+        policies = spend(
             learner,
             env,
             choose=lambda observation: learner.propose(observation).action,
-            reset_seed=lambda number: derive_seed(seed, "reset", number - 1) % 2**31,
+            budgets=BUDGETS[name],
+            offline=Policy.load(folder.policy(OFFLINE)),
         )
-        scores = {
-            str(number): score(task, config, adapted(learner, folder))
-            for number in islice(numbers, max(BUDGETS[name]))
-            if number in BUDGETS[name]
-        }
-    return scores
+    return {str(budget): score(task, config, policy) for budget, policy in policies.items()}
 
 
 def main() -> None:

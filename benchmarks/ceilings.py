@@ -13,13 +13,13 @@ from typing import Any
 import numpy as np
 import torch
 from cells import Cells, command_line, print_table, train
-from querying import adapted, score, spend
+from querying import score, spend
 
 from pgo2_lightning import load_policy
 from pgo2_lightning.policies.policy import Policy
 from pgo2_lightning.runs.compose import load_config
 from pgo2_lightning.runs.config import Config
-from pgo2_lightning.runs.folder import RunFolder
+from pgo2_lightning.runs.folder import OFFLINE, RunFolder
 from pgo2_lightning.runs.inputs import make_task
 from pgo2_lightning.runs.loading import open_learner
 from pgo2_lightning.tasks.task import Task
@@ -67,12 +67,16 @@ def given_back(task: Task, name: str, path: Path) -> list[str]:
 
 
 def after_expert(task: Task, folder: RunFolder, config: Config) -> Policy:
-    learner, env = open_learner(folder, config, []), task.make_env()
+    learner, budget = open_learner(folder, config, []), config.online.queries
     expert, rng = task.controllers()["expert"], np.random.default_rng(0)
-    for number in spend(learner, env, lambda seen: expert(env, seen, rng), reset_seed=int):
-        if number == config.online.queries:
-            break
-    return adapted(learner, folder)
+    with task.make_env() as env:
+        return spend(
+            learner,
+            env,
+            choose=lambda observation: expert(env, observation, rng),
+            budgets=[budget],
+            offline=Policy.load(folder.policy(OFFLINE)),
+        )[budget]
 
 
 def measure(work: Path, name: str, seed: int) -> dict[str, float]:

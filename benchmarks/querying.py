@@ -1,7 +1,6 @@
 """Spending queries and scoring the result in one process, for studies that alter the learner."""
 
-from collections.abc import Callable, Iterator
-from itertools import count
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import gymnasium as gym
@@ -13,7 +12,7 @@ from pgo2_lightning.queries.base import Learner
 from pgo2_lightning.queries.journal import Query
 from pgo2_lightning.queries.pictures import as_entry
 from pgo2_lightning.runs.config import Config
-from pgo2_lightning.runs.folder import OFFLINE, RunFolder
+from pgo2_lightning.seeding import environment_seed
 from pgo2_lightning.tasks.task import Task
 
 
@@ -29,22 +28,22 @@ def spend(
     learner: Learner,
     env: gym.Env,
     choose: Callable[[np.ndarray], Any],
-    reset_seed: Callable[[int], int],
-) -> Iterator[int]:
-    """Each query's number, from 1, once the learner has learned from it."""
-    observation = None
-    for number in count(1):
+    budgets: Sequence[int],
+    offline: Policy,
+) -> dict[int, Policy]:
+    """The policy that a run would end with at each budget. Resets are seeded as a run's are."""
+    observation, policies = None, {}
+    for number in range(1, max(budgets) + 1):
         if observation is None or learner.prefers_reset(observation):
-            observation = np.array(env.reset(seed=reset_seed(number))[0])
+            seed = environment_seed(learner.seed, "reset", number - 1)
+            observation = np.array(env.reset(seed=seed)[0])
         action = choose(observation)
         after, reward, terminated, truncated, _ = env.step(action)
         step = as_entry(observation), np.asarray(action).tolist(), float(reward), as_entry(after)
         learner.record(Query(number, *step, bool(terminated), bool(truncated)))
         learner.learn()
         observation = None if terminated or truncated else np.array(after)
-        yield number
-
-
-def adapted(learner: Learner, folder: RunFolder) -> Policy:
-    policy, verdict = learner.finalise()
-    return policy if verdict.accepted else Policy.load(folder.policy(OFFLINE))
+        if number in budgets:
+            policy, verdict = learner.finalise()
+            policies[number] = policy if verdict.accepted else offline
+    return policies

@@ -23,6 +23,7 @@ PAGES = ROOT / "README.md", ROOT / "docs" / "comparison.md"
 RESULTS = ROOT / "benchmarks" / "results"
 STORES = {name: Store(RESULTS / name) for name in ("paper", "ablations", "ablations60")}
 PICTURES = "figure2", "figure3", "figure4", "curves"
+OURS = "pseudometric"
 
 
 def updated(page: str) -> str:
@@ -79,18 +80,18 @@ def _ceilings() -> Table:
 
 
 def _asking() -> Table:
-    """The first way's score, then each other's lead over it, paired by seed."""
+    """The pseudometric's score, then each other way's lead over it, on the seeds that both have."""
     cells = json.loads((RESULTS / "asking.json").read_text(encoding="utf-8"))
     columns: dict[str, dict[str, Item]] = {}
-    firsts: dict[str, dict[str, dict[str, float]]] = {}
     for name, seeds in cells.items():
         task, way = name.split(": ")
-        first = firsts.setdefault(task, seeds)
+        ours = cells[f"{task}: {OURS}"]
         for budget in next(iter(seeds.values())):
-            leads = [seeds[s][budget] - first[s][budget] * (seeds is not first) for s in first]
+            paired = sorted(seeds.keys() & ours.keys())
+            leads = [seeds[s][budget] - ours[s][budget] * (way != OURS) for s in paired]
             summary = statistics.summarise(statistics.mean, [np.array(leads)])
             columns.setdefault(f"{task}, M = {budget}", {})[way] = Quantity(summary)
-    ways = dict.fromkeys(way for column in columns.values() for way in column)
+    ways = dict.fromkeys([OURS, *(way for column in columns.values() for way in column)])
     rows: list[list[Item]] = [[way, *(each.get(way) for each in columns.values())] for way in ways]
     return Table("", "", "", ["Way of asking", *columns], rows)
 

@@ -11,6 +11,11 @@ def derive_seed(seed: int, *purpose: str | int) -> int:
     return int.from_bytes(digest) >> 1
 
 
+def environment_seed(seed: int, *purpose: str | int) -> int:
+    """Small enough for NumPy's global generator, and for any environment's reset."""
+    return derive_seed(seed, *purpose) % 2**31
+
+
 def stream(seed: int, *purpose: str | int) -> torch.Generator:
     """A CPU generator: the same draws on every device."""
     return torch.Generator().manual_seed(derive_seed(seed, *purpose))

@@ -32,8 +32,9 @@ _LATER_KEYS = {
     ("algo", "value_steps"): 0,
     ("algo", "weight_decay"): 0.0,
 }
-# Offline cells and baselines never read online.hold_q. They count it as stored results have it.
-UNREAD_HOLD = 10.0
+# Offline cells, controllers and baselines never read online.hold_q. They count it as stored results
+# have it.
+_UNREAD_HOLD = 10.0
 _BASELINES = ALGORITHMS.keys() - {"pgo2", "pgo2_paper"}
 _CLASS_PATH = re.compile(r"([A-Za-z_]\w*)[.:][\w.:/-]+")
 
@@ -51,15 +52,15 @@ class Fingerprints:
         self._data: dict[str, str] = {}
         self._modules: dict[str, str] = {}
 
-    def of(self, config: Config) -> str:
+    def of(self, config: Config, trains: bool = True) -> str:
         tree = {name: part for name, part in asdict(config).items() if name not in _IDLE_SECTIONS}
         data = tree.pop("data")
         del tree["offline"]["from_run"]
         for (section, key), neutral in _LATER_KEYS.items():
             if tree[section][key] == neutral:
                 del tree[section][key]
-        if not config.online.queries or config.algo.name in _BASELINES:
-            tree["online"]["hold_q"] = tree["online"]["hold_q"] or UNREAD_HOLD
+        if not trains or not config.online.queries or config.algo.name in _BASELINES:
+            tree["online"]["hold_q"] = tree["online"]["hold_q"] or _UNREAD_HOLD
         named = {match[1] for text in _texts(tree) if (match := _CLASS_PATH.fullmatch(text))}
         for name in named - self._modules.keys():
             self._modules[name] = _of_files(_sources(name))

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from pgo2_lightning.algorithms.registry import entry_of
-from pgo2_lightning.benchmark.fingerprints import UNREAD_HOLD, Fingerprints, package_digest
+from pgo2_lightning.benchmark.fingerprints import Fingerprints, package_digest
 from pgo2_lightning.benchmark.grid import Entry, Grid, Settings
 from pgo2_lightning.benchmark.records import CONTROLLERS, Cell, Method, Plan, slug, without_paths
 from pgo2_lightning.errors import UserError
@@ -111,8 +111,8 @@ class _Board:
         name = slug(config.algo.name)
         if cell.method == CONTROLLERS:
             parts = {part: getattr(config, part) for part in ("seed", "task", "data", "evaluation")}
-            offline, name = Config(**parts, online=OnlineConfig(hold_q=UNREAD_HOLD)), "controllers"
-        fingerprint = self.fingerprints[cell] = self.digests.of(offline)
+            offline, name = Config(**parts), "controllers"
+        fingerprint = self.fingerprints[cell] = self.digests.of(offline, cell.method != CONTROLLERS)
         name += f"-{cell.seed}-{fingerprint[:12]}-{self.code[:8]}"
         home = self.runs / slug(config.task.name) / name
         root = self.roots.setdefault(home, Job(offline, home / cell.stage, fingerprint, self.code))

@@ -15,7 +15,7 @@ from pgo2_lightning.queries.base import Learner
 from pgo2_lightning.queries.entries import Columns
 from pgo2_lightning.queries.journal import Journal, Query
 from pgo2_lightning.queries.pictures import as_entry
-from pgo2_lightning.seeding import derive_seed
+from pgo2_lightning.seeding import derive_seed, environment_seed
 from pgo2_lightning.tasks.snapshots import restore_snapshot, take_snapshot
 from pgo2_lightning.tasks.task import Controller, Task
 
@@ -105,7 +105,7 @@ class OnlineQueries(Callback):
 
     def _pick_up(self, learner: Learner) -> gym.Env:
         """A new environment, in the state that the journal's last query left, if that can be."""
-        seed_everything(derive_seed(learner.seed, "make") % 2**31, verbose=False)
+        seed_everything(environment_seed(learner.seed, "make"), verbose=False)
         env = self.task.make_env()
         if not learner.queries:
             return env
@@ -129,7 +129,7 @@ class OnlineQueries(Callback):
 
 def _seed_globals(learner: Learner, purpose: str) -> int:
     """Many environments draw from `random` or `np.random`, whose state no snapshot holds."""
-    seed = derive_seed(learner.seed, purpose, len(learner.queries)) % 2**31
+    seed = environment_seed(learner.seed, purpose, len(learner.queries))
     return seed_everything(seed, verbose=False)
 
 
@@ -140,7 +140,7 @@ class ControlQueries(Callback):
         self.task = task
 
     def show_start(self, learner: Learner) -> None:
-        seed = seed_everything(derive_seed(learner.seed, "reset", 0) % 2**31, verbose=False)
+        seed = seed_everything(environment_seed(learner.seed, "reset", 0), verbose=False)
         with self.task.make_env() as env:
             learner.visit(env.reset(seed=seed)[0])
 
