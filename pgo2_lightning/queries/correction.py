@@ -38,7 +38,15 @@ def usual_surprise(offline: ConcavePolicy, log: Batch) -> tuple[Tensor, Tensor]:
 class Correction:
     """Learns how each action's worth differs from what the offline policy believed."""
 
-    def __init__(self, offline: ConcavePolicy, queries: Batch, log: Batch, spread: bool) -> None:
+    def __init__(
+        self,
+        offline: ConcavePolicy,
+        queries: Batch,
+        log: Batch,
+        spread: bool,
+        outside: bool = False,
+    ) -> None:
+        """`outside` says that most of the queries lie outside the log."""
         self.offline = offline
         self.queries = queries = queries[-MOST_QUERIES:]
         self.reach = _REACH if spread else 1e-3
@@ -56,10 +64,18 @@ class Correction:
         null = SurpriseModel(inputs, targets, action_terms=False)
         self.evidence = Evidence.of(self.model, null, offline.units.value.scale)
         usual, level = usual_surprise(offline, log)
-        news = (found - level).square().mean().sqrt() / usual
-        if self.evidence.doubt is None and news < _NEWS:
+        news = (found - level).abs() / usual
+        if self.evidence.doubt is None and news.square().mean().sqrt() < _NEWS:
             doubt = "the queries surprise the critic no more than the log's own rows do"
             self.evidence = self.evidence._replace(doubt=doubt)
+        # Outside the log a few wild errors of the critic pass for news. Later queries may still
+        # follow such a lesson, which tests it, but the policy is not taught it.
+        self._doubt = self.evidence.doubt
+        if self._doubt is None and outside and news.median() < _NEWS:
+            self._doubt = (
+                "most queries surprise the critic no more than the log's own rows do, and outside "
+                "the log the rest may be its own errors"
+            )
 
     @torch.no_grad()
     def improve(self, states: Tensor) -> tuple[Answers, Tensor]:
@@ -97,7 +113,7 @@ class Correction:
             taught=answers.take(moved & ~for_check),
             held=answers.take(~moved & ~for_check),
             check=answers.take(for_check),
-            doubt=self.evidence.doubt,
+            doubt=self._doubt,
             figures=self.evidence.figures,
         )
 

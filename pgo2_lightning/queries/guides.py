@@ -153,9 +153,10 @@ class RegressionGuide(Guide):
             return None
         if self._latest is None or self._latest[0] != count:
             rows = self.queries[:count]
-            if sum(self.outside[:count]) > _MOSTLY * count and self.prompt:
-                parts = self.moves, self.support, self.config.spread
+            outside, spread = sum(self.outside[:count]) > _MOSTLY * count, self.config.spread
+            if outside and self.prompt:
+                parts = self.moves, self.support, spread
                 self._latest = count, AfterstateCorrection(self.offline, rows, *parts)
             else:
-                self._latest = count, Correction(self.offline, rows, self.log, self.config.spread)
+                self._latest = count, Correction(self.offline, rows, self.log, spread, outside)
         return self._latest[1]

@@ -6,6 +6,7 @@ import torch
 
 from pgo2_lightning.errors import UserError
 from pgo2_lightning.queries.guard import check_on_log
+from pgo2_lightning.queries.journal import Query
 from pgo2_lightning.queries.lessons import Answers
 from pgo2_lightning.queries.strategies import QueryStrategy
 
@@ -36,6 +37,23 @@ def test_an_unchanged_system_keeps_its_actions(valve):
     policy, verdict = learner.finalise()
     kept = policy if verdict.accepted else valve.policy
     assert np.abs(kept.act(LEVELS) - valve.best(LEVELS)).mean() < 1.5
+
+
+@pytest.mark.parametrize(
+    ("levels", "share", "trusted"),
+    [((552, 556), 0.3, False), ((552, 556), 1.0, True), ((540, 548), 0.3, True)],
+    ids=["few, outside", "most, outside", "few, inside"],
+)
+def test_outside_the_log_most_queries_must_be_surprising(valve, levels, share, trusted):
+    """A share of the queries try other settings. The usual one pays as it did in the log."""
+    learner, rng = valve.learner(afterstates=False), np.random.default_rng(0)
+    for number in range(1, 41):
+        level, far = rng.uniform(*levels), rng.random() < share
+        setting = valve.best(level) + (rng.uniform(-12, 12) if far else rng.normal(0, 0.3))
+        reward = 100 - (setting - valve.best(level, 10)) ** 2
+        learner.record(Query(number, [level], [setting], reward, [level], terminated=True))
+    doubt = learner.guide.lessons().doubt
+    assert doubt is None if trusted else "outside the log" in doubt
 
 
 def test_too_few_queries_are_declined_with_the_reason(valve):
