@@ -70,13 +70,14 @@ def after_expert(task: Task, folder: RunFolder, config: Config) -> Policy:
     learner, budget = open_learner(folder, config, []), config.online.queries
     expert, rng = task.controllers()["expert"], np.random.default_rng(0)
     with task.make_env() as env:
-        return spend(
+        policies = spend(
             learner,
             env,
             choose=lambda observation: expert(env, observation, rng),
             budgets=[budget],
             offline=Policy.load(folder.policy(OFFLINE)),
-        )[budget]
+        )
+    return policies[budget]
 
 
 def measure(work: Path, name: str, seed: int) -> dict[str, float]:
