@@ -13,12 +13,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
+    from pgo2_lightning.data.rows import counted
     from pgo2_lightning.runs.campaign import QueryCampaign
 
     adapted = QueryCampaign(arguments.run).adapt()
+    verdict = "accepted" if adapted.accepted else "declined"
     lines = [
-        f"Update from {adapted.queries} queries {'accepted' if adapted.accepted else 'declined'}: "
-        f"{adapted.reason}.",
+        f"Update from {counted(adapted.queries, 'query', 'queries')} {verdict}: {adapted.reason}.",
         *(f"  {name}: {value:.4g}" for name, value in adapted.checks.items()),
         f"The current policy is still {adapted.policy}."
         if adapted.policy == adapted.previous

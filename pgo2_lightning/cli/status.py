@@ -26,6 +26,7 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def _describe(status: "Status", every_query: bool) -> Iterator[str]:
+    from pgo2_lightning.data.rows import counted
     from pgo2_lightning.queries.entries import shown
 
     yield f"Queries used: {status.used} of {status.budget}. Left: {status.remaining}."
@@ -52,7 +53,9 @@ def _describe(status: "Status", every_query: bool) -> Iterator[str]:
         )
     yield "Policies:"
     for policy in status.policies:
-        origin = f"{policy['queries']} queries" if policy["queries"] else "the log alone"
+        origin = (
+            counted(used, "query", "queries") if (used := policy["queries"]) else "the log alone"
+        )
         current = " (current)" if policy["name"] == status.policy else ""
         yield f"  {policy['name']}, from {origin}{current}"
     yield from status.notes

@@ -10,6 +10,7 @@ from pgo2_lightning.algorithms.registry import entry_of
 from pgo2_lightning.callbacks.evaluation import Measures
 from pgo2_lightning.data.concerns import find_concerns
 from pgo2_lightning.data.episodes import episode_returns
+from pgo2_lightning.data.rows import counted
 from pgo2_lightning.runs.config import Config
 from pgo2_lightning.runs.inputs import Inputs
 from pgo2_lightning.runs.settings import flatten
@@ -74,7 +75,8 @@ def summary(config: Config, results: dict[str, Any]) -> str:
     judged = "accepted" in after
     adapted = judged and bool(after["starts"])  # `pgo2 adapt` measures nothing
     if before["starts"]:
-        heading = "control" if config.online.control else f"after {after['queries']} queries"
+        asked = counted(after["queries"], "query", "queries")
+        heading = "control" if config.online.control else f"after {asked}"
         heading = heading if adapted else ""
         lines.append(f"{'':24}{'offline':>10}{heading:>20}".rstrip())
     for starts, figures in before["starts"].items():

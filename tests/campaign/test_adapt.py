@@ -62,6 +62,13 @@ def test_the_callback_and_the_campaign_give_the_same_policy(
     assert pgo2("train", f"run.dir={automatic}", "resume=true").status == 0
 
 
+def test_adapt_and_status_say_how_many_queries_made_a_policy(pgo2, run, spend):
+    for name, queries in (("adapted-1", "1 query"), ("adapted-2", "2 queries")):
+        spend()
+        assert f"Update from {queries} accepted" in pgo2("adapt", run).out
+        assert f"{name}, from {queries} (current)" in pgo2("status", run).out
+
+
 def test_rollback_retraces_each_update(pgo2, run, campaign, spend):
     trail = [weights(run)]
     for name in ("adapted-1", "adapted-2"):
