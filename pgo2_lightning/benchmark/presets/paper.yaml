@@ -3,7 +3,7 @@ note: >-
   The paper's comparison. The logs are this project's own, so the paper's Table 1 is context for
   these scores, and no like-for-like result.
 
-# A baseline's settings on a task are the best of those in benchmarks/tuning/.
+# A baseline's settings on a task come from benchmarks/tuning/, as docs/comparison.md describes.
 tasks: [gridworld, maze2d, walker2d, breakout, power]
 methods:
   pgo2: {}
@@ -122,7 +122,13 @@ ablations:
   random queries: {online.strategy: random}
   Euclidean queries: {online.strategy: euclidean}
   Q does not train the shared part: {algo.shared_lr_share: 0}
+  Q trains it at the full rate: {algo.shared_lr_share: 1}
+  the metric at Q's discount: {metric.gamma: null}
+  no Fourier features: {model.fourier_features: 0, only: [gridworld]}
   no tabular backup: {algo.backup: max, only: [gridworld]}
+  no in-sample backup: {algo.backup: max, only: [maze2d, walker2d, power]}
+  the prior only clones: {algo.prior_sharpness: 0, only: [maze2d, walker2d, power]}
+  Q not centred: {model.centred: false, only: [maze2d, walker2d, power]}
   no pull toward the log: {algo.pull: 0, only: [maze2d, walker2d, breakout, power]}
   no dueling Q: {model.dueling: false, only: [maze2d, walker2d, breakout, power]}
   V not first: {algo.value_steps: 0, only: [breakout]}
