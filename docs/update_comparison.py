@@ -21,14 +21,17 @@ from pgo2_lightning.evaluation import statistics
 ROOT = Path(__file__).parents[1]
 PAGES = ROOT / "README.md", ROOT / "docs" / "comparison.md"
 RESULTS = ROOT / "benchmarks" / "results"
-STORES = {name: Store(RESULTS / name) for name in ("paper", "ablations", "ablations60")}
+STORES = {
+    name: Store(RESULTS / name)
+    for name in ("paper", "holding", "walker", "ablations", "ablations60")
+}
 PICTURES = "figure2", "figure3", "figure4", "curves"
 OURS = "pseudometric"
 
 
 def updated(page: str) -> str:
     """Each table stands between `<!-- NAME -->` and `<!-- end -->`."""
-    paper, *ablations = map(Results.read, STORES.values())
+    paper, holding, walker, *ablations = map(Results.read, STORES.values())
     makers = {
         "headline": lambda: _headline(paper),
         "table1": lambda: tables.table1(paper),
@@ -40,6 +43,8 @@ def updated(page: str) -> str:
         "asking": _asking,
         "optimal": lambda: _optimal(paper, ablations[0]),
         "ablations": lambda: _ablations(ablations),
+        "holding": lambda: _holding(holding),
+        "walker": lambda: _attempts(walker),
     }
 
     def block(match: re.Match[str]) -> str:
@@ -100,6 +105,15 @@ def _each(sample: Sample) -> str:
     return ", ".join(shown(float(value)) for value in sample.values)
 
 
+def _judged(results: Results, task: str, method: str, budget: int) -> str:
+    """Each seed's score, in parentheses if the guard declined the update."""
+    done = results.done(task, method, budget)
+    return ", ".join(
+        f"({shown(score)})" if done[seed].accepted is False else shown(score)
+        for seed, score in results.sample(task, method, budget).by_seed.items()
+    )
+
+
 def _seeds(results: Results) -> Table:
     first, stages = results.methods[0], [(budget, False) for budget in results.budgets]
     rows: list[list[Item]] = [
@@ -115,7 +129,7 @@ def _ablations(stores: list[Results]) -> Table:
     columns = [(results, task) for results in stores for task in results.tasks]
 
     def row(label: str, asks: bool = True) -> list[Item]:
-        return [_each(each.sample(task, label, each.largest * asks)) for each, task in columns]
+        return [_judged(each, task, label, each.largest * asks) for each, task in columns]
 
     first = stores[0].methods[0]
     labels = dict.fromkeys(label for results in stores for label in results.ablations)
@@ -125,17 +139,36 @@ def _ablations(stores: list[Results]) -> Table:
     return Table("", "", "", ["Variant", *header], rows)
 
 
+def _holding(results: Results) -> Table:
+    (task,) = results.tasks
+    rows: list[list[Item]] = []
+    for budget in results.budgets[1:]:
+        free, held = (results.sample(task, method, budget) for method in results.methods)
+        rows.append([str(budget), _each(free), _each(held), Quantity((held - free).summary())])
+    return Table("", "", "", ["M", *results.methods, "Lead"], rows)
+
+
+def _attempts(results: Results) -> Table:
+    (task,) = results.tasks
+    rows: list[list[Item]] = [
+        [method, *map(results.sample(task, method, results.largest).by_seed.get, results.seeds)]
+        for method in results.methods
+    ]
+    return Table("", "", "", ["Attempt", *(f"Seed {seed}" for seed in results.seeds)], rows)
+
+
 def _optimal(paper: Results, ablations: Results) -> Table:
     def share(results: Results, label: str) -> str:
         done = results.done("gridworld", label, ablations.largest).values()
         optimal = sum(record.visits["optimal"] for record in done if record.visits)
         return f"{optimal / sum(record.queries for record in done):.0%}"
 
-    strategies = [label for label in ablations.ablations if label.endswith("queries")]
-    columns = [(paper, label) for label in paper.methods if paper.asks("gridworld", label)]
-    header = [label for _, label in columns] + [label.split()[0] for label in strategies]
-    columns += [(ablations, label) for label in strategies]
-    return Table("", "", "", header, [[share(*column) for column in columns]], labels=0)
+    shares = {m: share(paper, m) for m in paper.methods if paper.asks("gridworld", m)}
+    shares[OURS] = share(ablations, ablations.methods[0])
+    for label in ablations.ablations:
+        if label.endswith("queries"):
+            shares[label.split()[0]] = share(ablations, label)
+    return Table("", "", "", [*shares], [[*shares.values()]], labels=0)
 
 
 if __name__ == "__main__":
