@@ -53,9 +53,8 @@ def _describe(status: "Status", every_query: bool) -> Iterator[str]:
         )
     yield "Policies:"
     for policy in status.policies:
-        origin = (
-            counted(used, "query", "queries") if (used := policy["queries"]) else "the log alone"
-        )
+        used = policy["queries"]
+        origin = counted(used, "query", "queries") if used else "the log alone"
         current = " (current)" if policy["name"] == status.policy else ""
         yield f"  {policy['name']}, from {origin}{current}"
     yield from status.notes
