@@ -75,11 +75,11 @@ def mean_return(act: Callable[[np.ndarray], np.ndarray], slip: float) -> float:
     return round(float(total))
 
 
-def measure(work: Path, seed: int, plant: str) -> dict[str, Any]:
+def measure(work: Path, seed: int, plant: str, *settings: str) -> dict[str, Any]:
     log, offline, run = work / f"{seed}.csv", work / f"{seed}", work / f"{seed}-{plant}"
     write_log(log, seed)
     bounds = "task.action_low=[0]", "task.action_high=[100]"
-    train(offline, "task=custom", f"data.path={log}", *bounds, f"seed={seed}")
+    train(offline, "task=custom", f"data.path={log}", *bounds, f"seed={seed}", *settings)
     shutil.rmtree(run, ignore_errors=True)
     shutil.copytree(offline, run)
 

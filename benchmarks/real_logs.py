@@ -31,18 +31,24 @@ def figures(results: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def real_log(work: Path, name: str, seed: int) -> dict[str, Any]:
+def real_log(work: Path, name: str, seed: int, *settings: str) -> dict[str, Any]:
     env_id, file = LOGS[name]
     log = Path(os.environ["PGO2_TEST_DATA"]) / "d3rlpy" / file
-    return figures(offline(work / f"{env_id}-{seed}", env_id, log, seed))
+    return figures(offline(work / f"{env_id}-{seed}", env_id, log, seed, *settings))
+
+
+def write_narrow_log(work: Path, seed: int) -> Path:
+    """100 episodes of the trained Pendulum policy, with no action noise."""
+    log = work / f"narrow-{seed}.hdf5"
+    if not log.exists():
+        real_log(work, "Pendulum, random", seed)
+        policy = work / f"Pendulum-v1-{seed}"
+        pgo2("collect", "Pendulum-v1", "--policy", policy, "--episodes", 100, "--out", log)
+    return log
 
 
 def narrow_log(work: Path, seed: int, algo: str) -> dict[str, Any]:
-    """100 episodes of the trained Pendulum policy, with no action noise."""
-    writer, log = real_log(work, "Pendulum, random", seed), work / f"narrow-{seed}.hdf5"
-    if not log.exists():
-        policy = work / f"Pendulum-v1-{seed}"
-        pgo2("collect", "Pendulum-v1", "--policy", policy, "--episodes", 100, "--out", log)
+    writer, log = real_log(work, "Pendulum, random", seed), write_narrow_log(work, seed)
     results = offline(work / f"narrow-{algo}-{seed}", "Pendulum-v1", log, seed, f"algo={algo}")
     return figures(results) | {"writer_return": writer["return"]}
 
