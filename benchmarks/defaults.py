@@ -4,7 +4,7 @@ The tasks are Pendulum's random and narrow logs, and the changed plant after its
 PGO2_TEST_DATA is as for real_logs.py. Every variant's narrow log is the default policy's.
 
 The rule for seeds 214 to 225 of the random log, set before they ran: an addition pays if more seeds
-end under race.py's −175 without it than with it.
+end under race.py's −175 without it than with it, at p < 0.05 in Fisher's one-sided exact test.
 """
 
 from functools import partial

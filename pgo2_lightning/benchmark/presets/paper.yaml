@@ -126,7 +126,7 @@ ablations:
   the metric at Q's discount: {metric.gamma: null}
   no Fourier features: {model.fourier_features: 0, only: [gridworld]}
   no tabular backup: {algo.backup: max, only: [gridworld]}
-  no in-sample backup: {algo.backup: max, only: [maze2d, walker2d, power]}
+  no in-sample backup: {algo.backup: max, only: [maze2d, walker2d, breakout, power]}
   the prior only clones: {algo.prior_sharpness: 0, only: [maze2d, walker2d, power]}
   Q not centred: {model.centred: false, only: [maze2d, walker2d, power]}
   no pull toward the log: {algo.pull: 0, only: [maze2d, walker2d, breakout, power]}
