@@ -4,7 +4,7 @@ import argparse
 import json
 import subprocess
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -28,12 +28,17 @@ def train(folder: Path, *settings: object) -> dict[str, Any]:
 
 
 def command_line(
-    description: str | None, seeds: list[int], tasks: Sequence[str] = ()
+    description: str | None,
+    seeds: list[int],
+    tasks: Sequence[str] = (),
+    variants: Collection[str] = (),
 ) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--seeds", type=int, nargs="+", default=seeds)
     if tasks:
         parser.add_argument("--tasks", nargs="+", choices=tasks, default=tasks)
+    if variants:
+        parser.add_argument("--variants", nargs="+", choices=variants, default=variants)
     parser.add_argument("--work", type=Path, default=Path("runs/benchmarks"))
     parser.add_argument("--again", action="store_true", help="measure stored cells again")
     return parser.parse_args()

@@ -5,6 +5,8 @@ PGO2_TEST_DATA is as for real_logs.py. Every variant's narrow log is the default
 
 The rule for seeds 214 to 225 of the random log, set before they ran: an addition pays if more seeds
 end under race.py's −175 without it than with it, at p < 0.05 in Fisher's one-sided exact test.
+That leaves the rate undecided, so it has a second and last test, also set before it ran: seeds 226
+to 265 on their own, at p < 0.025.
 """
 
 from functools import partial
@@ -35,11 +37,11 @@ def measure(work: Path, task: str, variant: str, seed: int) -> dict[str, float]:
 
 
 def main() -> None:
-    arguments = command_line(__doc__, [210, 211, 212, 213], ["random", "narrow", "plant"])
+    arguments = command_line(__doc__, [210, 211, 212, 213], ["random", "narrow", "plant"], VARIANTS)
     cells = Cells("defaults", arguments)
     table = []
     for task in arguments.tasks:
-        for variant in VARIANTS:
+        for variant in arguments.variants:
             row = f"{task}: {variant}"
             for seed in arguments.seeds:
                 cells.fill(row, seed, partial(measure, cells.work, task, variant, seed))
