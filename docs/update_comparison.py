@@ -9,6 +9,7 @@ from itertools import product
 from pathlib import Path
 
 import numpy as np
+from scipy.stats import fisher_exact
 
 from pgo2_lightning.benchmark.records import Store
 from pgo2_lightning.benchmark.report import tables
@@ -23,15 +24,18 @@ PAGES = ROOT / "README.md", ROOT / "docs" / "comparison.md"
 RESULTS = ROOT / "benchmarks" / "results"
 STORES = {
     name: Store(RESULTS / name)
-    for name in ("paper", "holding", "walker", "ablations", "ablations60")
+    for name in ("paper", "holding", "walker", "defaults", "ablations", "ablations60")
 }
 PICTURES = "figure2", "figure3", "figure4", "curves"
 OURS = "pseudometric"
+SOLVED = -175  # on Pendulum; benchmarks/defaults.py has the tests' rules
+TESTED = range(214, 226), range(226, 266)
+TRIALS = [*product(["plant", "narrow", "random"], [range(210, 214)]), *product(["random"], TESTED)]
 
 
 def updated(page: str) -> str:
     """Each table stands between `<!-- NAME -->` and `<!-- end -->`."""
-    paper, holding, walker, *ablations = map(Results.read, STORES.values())
+    paper, holding, walker, defaults, *ablations = map(Results.read, STORES.values())
     makers = {
         "headline": lambda: _headline(paper),
         "table1": lambda: tables.table1(paper),
@@ -45,6 +49,8 @@ def updated(page: str) -> str:
         "ablations": lambda: _ablations(ablations),
         "holding": lambda: _holding(holding),
         "walker": lambda: _attempts(walker),
+        "defaults": lambda: _defaults(defaults),
+        "elsewhere": _elsewhere,
     }
 
     def block(match: re.Match[str]) -> str:
@@ -146,6 +152,46 @@ def _holding(results: Results) -> Table:
         free, held = (results.sample(task, method, budget) for method in results.methods)
         rows.append([str(budget), _each(free), _each(held), Quantity((held - free).summary())])
     return Table("", "", "", ["M", *results.methods, "Lead"], rows)
+
+
+def _defaults(results: Results) -> Table:
+    ours, budget = results.methods[0], results.largest
+    rows: list[list[Item]] = []
+    for task, method in product(results.tasks, results.methods):
+        if sample := results.sample(task, method, budget):
+            lead = Quantity((results.sample(task, ours, budget) - sample).summary())
+            gains = (
+                results.sample(task, method, budget, starts=starts)
+                - results.sample(task, method, 0, starts=starts)
+                for starts in results.sets[task]
+            )
+            worst = min(float(gain.values.min()) for gain in gains)
+            scores = _judged(results, task, method, budget)
+            rows.append([task, method, scores, None if method == ours else lead, worst])
+    header = ["Task", "Variant", f"M = {budget}", "The default's lead", "Least gain over M = 0"]
+    return Table("", "", "", header, rows, labels=2)
+
+
+def _elsewhere() -> Table:
+    cells = json.loads((RESULTS / "defaults.json").read_text(encoding="utf-8"))
+    rows: list[list[Item]] = []
+    for task, seeds in TRIALS:
+        returns = {
+            name.split(": ")[1]: np.array([cell[str(seed)]["return"] for seed in seeds])
+            for name, cell in cells.items()
+            if name.startswith(task) and all(str(seed) in cell for seed in seeds)
+        }
+        for variant, each in returns.items():
+            row: list[Item] = [task, f"{seeds[0]} to {seeds[-1]}", variant]
+            row += [round(float(np.median(each))), round(float(each.min())), None, None]
+            if task != "plant":
+                row[-2] = int((each < SOLVED).sum())
+            if seeds in TESTED and variant != "pgo2":
+                counts = [np.bincount(r >= SOLVED, minlength=2) for r in (each, returns["pgo2"])]
+                row[-1] = f"{fisher_exact(counts, alternative='greater').pvalue:.2g}"
+            rows.append(row)
+    header = ["Task", "Seeds", "Variant", "Median return", "Worst", f"Under {shown(SOLVED)}", "p"]
+    return Table("", "", "", header, rows, labels=3)
 
 
 def _attempts(results: Results) -> Table:
