@@ -1,7 +1,8 @@
 """What limits PGO² on each domain: the missing data, the choice of queries, or the learner.
 
 *Given back* trains offline on a log that includes the unseen region. *Expert's queries* takes the
-default run's offline policy, and lets the task's expert choose each of the 100 actions.
+default run's offline policy, and lets the task's expert choose each of the 100 actions. Where that
+changes nothing, as when the guard declines the update, it is measured again without the guard.
 """
 
 from collections.abc import Iterator
@@ -94,6 +95,18 @@ def measure(work: Path, name: str, seed: int) -> dict[str, float]:
     }
 
 
+def unguarded(work: Path, name: str, seed: int) -> dict[str, float]:
+    folder = RunFolder(work / f"{name}-{seed}")
+    results = train(folder.path, f"task={name}", f"seed={seed}")
+    config = load_config(folder.config)
+    config.online.guard = False
+    task = make_task(config)
+    return {
+        "offline": round(results["offline"]["starts"]["unseen"]["score"], 1),
+        "expert": score(task, config, after_expert(task, folder, config)),
+    }
+
+
 def main() -> None:
     arguments = command_line(__doc__, seeds=[200], tasks=TASKS)
     torch.set_num_threads(1)
@@ -102,7 +115,13 @@ def main() -> None:
         for seed in arguments.seeds:
             cells.fill(name, seed, partial(measure, cells.work, name, seed))
             cell = cells.read()[name][str(seed)]
-            table.append([name, str(seed), *(str(cell[key]) for key in COLUMNS)])
+            rows = [name]
+            if cell["expert"] == cell["offline"]:
+                rows.append(f"{name}, unguarded")
+                cells.fill(rows[-1], seed, partial(unguarded, cells.work, name, seed))
+            for row in rows:
+                cell = cells.read()[row][str(seed)]
+                table.append([row, str(seed), *(str(cell.get(key, "")) for key in COLUMNS)])
     print_table(["Domain", "Seed", *COLUMNS.values()], table)
 
 

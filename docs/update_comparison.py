@@ -54,8 +54,7 @@ def updated(page: str) -> str:
     }
 
     def block(match: re.Match[str]) -> str:
-        table = _rows(makers[match[1]](), lambda row: not str(row[0]).startswith("expert"))
-        return f"<!-- {match[1]} -->\n{to_markdown(table)}<!-- end -->"
+        return f"<!-- {match[1]} -->\n{to_markdown(makers[match[1]]())}<!-- end -->"
 
     return re.sub(r"<!-- (\w+) -->\n.*?<!-- end -->", block, page, flags=re.DOTALL)
 
@@ -84,8 +83,8 @@ def _ceilings() -> Table:
     header = {"offline": "M = 0", "online": "M = 100", "expert": "The expert's 100 queries"}
     header["given_back"] = "M = 0, data given back"
     rows: list[list[Item]] = [
-        [task, *(", ".join(shown(cell[key]) for cell in seeds.values()) for key in header)]
-        for task, seeds in cells.items()
+        [task, *(", ".join(shown(c[key]) for c in seeds.values() if key in c) for key in header)]
+        for task, seeds in sorted(cells.items())
     ]
     return Table("", "", "", ["Domain", *header.values()], rows)
 

@@ -131,6 +131,7 @@ ablations:
   Q not centred: {model.centred: false, only: [maze2d, walker2d, power]}
   no pull toward the log: {algo.pull: 0, only: [maze2d, walker2d, breakout, power]}
   no dueling Q: {model.dueling: false, only: [maze2d, walker2d, breakout, power]}
+  one-step returns: {algo.return_steps: 1, only: [maze2d, walker2d, breakout]}
   V not first: {algo.value_steps: 0, only: [breakout]}
   no weight decay: {algo.weight_decay: 0, only: [breakout]}
   edges not avoided: {algo.avoid_edges: false, only: [maze2d, walker2d]}

@@ -72,7 +72,8 @@ def _opening(results: Results) -> list[str]:
         f"{len(done):,} of {len(results.records):,} cells have a result; "
         "[cells.csv](cells.csv) lists every one.",
         f"Seeds: {', '.join(map(str, results.seeds))}.",
-        "A score is 0 for a random policy and 100 for the expert, from the final weights.",
+        "A score is from the final weights. It is 0 for a random policy, and 100 for the expert "
+        "or, where the task has one, for a published reference.",
         "Brackets and bands are 95% stratified bootstrap intervals, widened for few seeds."
         if len(results.seeds) > 1
         else "One seed gives no intervals.",
