@@ -198,7 +198,9 @@ def projected_newton(
         curvature = -objective.hessian(action) * coupled
         ridge = damping * (gradient * free).abs().amax(-1) + _TINY
         ridge = ridge + _ROUNDING * curvature.diagonal(dim1=-2, dim2=-1).amax(-1)
-        direction = torch.linalg.solve(curvature + ridge[..., None, None] * identity, gradient)
+        # `solve` would wait for the device to say whether it failed. A failed trial is declined.
+        damped = curvature + ridge[..., None, None] * identity
+        direction = torch.linalg.solve_ex(damped, gradient[..., None]).result[..., 0]
         trial = _project(action + direction, low, high)
         trial_value, trial_gradient = objective.value_and_gradient(trial)
         accept = _no_worse(trial_value, value)
