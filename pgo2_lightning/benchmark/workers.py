@@ -62,9 +62,7 @@ class _Worker:
     def __init__(self, job: Job, lane: Lane) -> None:
         self.job, self.lane = job, lane
         job.log.parent.mkdir(parents=True, exist_ok=True)
-        # Workers are forked from a server that has done the slow imports once.
-        context = multiprocessing.get_context("forkserver")
-        context.set_forkserver_preload(["pgo2_lightning.benchmark.measuring", "torch._dynamo"])
+        context = _context()
         self.answer, sender = context.Pipe(duplex=False)
         with _server_environment(), sender:
             arguments = replace(job, dependents=[]), os.environ | lane, sender
@@ -85,6 +83,15 @@ class _Worker:
             record = Record(FAILED, reason=f"Its process {how}{hint}.")
         log = "/".join(self.job.log.parts[-3:])
         return replace(record, log=log) if record.status == FAILED else record
+
+
+def _context() -> Any:
+    """Workers are forked from a server that has done the slow imports once. Windows cannot fork."""
+    if "forkserver" not in multiprocessing.get_all_start_methods():
+        return multiprocessing.get_context("spawn")
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["pgo2_lightning.benchmark.measuring", "torch._dynamo"])
+    return context
 
 
 def _serve(job: Job, environment: dict[str, str], answer: Connection) -> None:
