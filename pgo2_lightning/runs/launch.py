@@ -35,7 +35,10 @@ def rank_count(config: TrainerConfig) -> int:
 
 def started_by_launcher(config: TrainerConfig) -> bool:
     """By torchrun, or by the first rank."""
-    return rank_count(config) > 1 and {"RANK", "WORLD_SIZE"} <= os.environ.keys()
+    if not {"RANK", "WORLD_SIZE"} <= os.environ.keys():
+        return False
+    # Ranks that the config knows nothing of would each spend the whole budget of queries.
+    return max(rank_count(config), int(os.environ["WORLD_SIZE"])) > 1
 
 
 def own_rank(config: TrainerConfig) -> int:
@@ -59,10 +62,12 @@ def check_devices(config: TrainerConfig) -> None:
     if not started_by_launcher(config):
         if config.num_nodes > 1:
             raise UserError("With trainer.num_nodes above 1, start every node with torchrun.")
-    elif int(os.environ["WORLD_SIZE"]) != rank_count(config):
+    elif (started := int(os.environ["WORLD_SIZE"])) != rank_count(config):
+        local = int(os.environ.get("LOCAL_WORLD_SIZE", started))
         raise UserError(
-            f"The launcher started {os.environ['WORLD_SIZE']} ranks, and "
-            f"trainer.devices × trainer.num_nodes is {rank_count(config)}."
+            f"The launcher started {started} ranks, and trainer.devices × trainer.num_nodes is "
+            f"{rank_count(config)}. Set trainer.devices={local} "
+            f"trainer.num_nodes={started // local}."
         )
 
 
