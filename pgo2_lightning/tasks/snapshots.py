@@ -3,12 +3,14 @@
 Gymnasium has no call for this, so the environment's attributes are walked. A snapshot is
 restored onto a freshly made environment, which supplies what JSON cannot: open files, loggers,
 functions, and anything large or foreign that has not changed. Each node is `[kind, ...]`.
-An environment that has `save_state()` and `load_state(state)` is asked instead.
+An environment that has `save_state()` and `load_state(state)` is asked instead, and the wrappers
+around it are walked.
 """
 
 import csv
 import enum
 import hashlib
+import inspect
 import io
 import logging
 import pickle
@@ -63,6 +65,16 @@ def restore_snapshot(env: gym.Env, snapshot: list[Any]) -> bool:
         return _Reader(env).read(snapshot, env) is env
     except (_OutOfReach, LookupError, TypeError, ValueError, AttributeError):
         return False
+
+
+def _saves_itself(env: Any) -> bool:
+    """A `save_state(path)`, or one with no `load_state`, is there for another purpose."""
+    try:
+        inspect.signature(env.save_state).bind()
+        inspect.signature(env.load_state).bind(None)
+    except (AttributeError, TypeError, ValueError):
+        return False
+    return True
 
 
 def _name(kind: type) -> str:
@@ -123,6 +135,11 @@ class _Writer:
             if isinstance(value.__self__, ModuleType | type | None):
                 return ["kept", value.__qualname__]
             return ["method", write(value.__self__), value.__name__]
+        if isinstance(value, gym.Env) and _saves_itself(value):
+            hooked: Any = value
+            return ["saved", write(hooked.save_state()), write(value.unwrapped._np_random)]
+        if kind is bytes and len(value) <= 100 * _LARGEST:
+            return ["bytes", value.hex()]
         if isinstance(value, gym.Space):
             return ["space", write(value._np_random)]
         if isinstance(value, np.random.Generator):
@@ -184,6 +201,11 @@ class _Reader:
                 return fresh
             case ["object", name, attributes]:
                 return self._object(self._class(name, fresh), attributes, fresh, number)
+            case ["saved", state, generator] if isinstance(fresh, gym.Env):
+                self._met[number] = fresh
+                self._load(fresh, state)
+                fresh.unwrapped._np_random = self.read(generator, None)
+                return fresh
             case ["method", owner, name]:
                 return getattr(self.read(owner, getattr(fresh, "__self__", None)), name)
             case ["space", generator] if isinstance(fresh, gym.Space):
@@ -203,8 +225,13 @@ class _Reader:
                 return _COLLECTIONS[name](self._items(items, fresh))
         return self._numbers(node)
 
+    def _load(self, env: Any, state: Any) -> None:
+        env.load_state(self.read(state, env.save_state()))
+
     def _numbers(self, node: list[Any]) -> Any:
         match node:
+            case ["bytes", data]:
+                return bytes.fromhex(data)
             case ["scalar", dtype, data]:
                 return np.frombuffer(bytes.fromhex(data), dtype)[0]
             case ["array", dtype, shape, data]:
