@@ -4,8 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pgo2_lightning.data.columns import plain
+from pgo2_lightning.data.columns import DONE, bare
+from pgo2_lightning.data.config import ColumnsConfig
 from pgo2_lightning.data.rows import Rows, counted
+from pgo2_lightning.data.time_limits import find_time_limits
 from pgo2_lightning.errors import UserError
 
 
@@ -34,10 +36,7 @@ def group_episodes(rows: Rows, interleaved: bool) -> None:
                 f"{rows.source}, row {rows.numbers[rows.episodes.argmin()]}, column "
                 f"{rows.names['episode'][0]!r}: with data.interleaved=true every row needs an id."
             )
-        order = np.argsort(rows.episodes, kind="stable")
-        rows.episodes, rows.numbers = rows.episodes[order], rows.numbers[order]
-        for part, values in rows.values.items():
-            rows.values[part] = values[order]
+        rows.take(np.argsort(rows.episodes, kind="stable"))
         return
     known = np.flatnonzero(rows.episodes >= 0)
     starts = known[np.diff(rows.episodes[known], prepend=-1) != 0]
@@ -54,12 +53,25 @@ def group_episodes(rows: Rows, interleaved: bool) -> None:
     rows.notes.append(f"The {finding}, and was read as the start of a new episode. {remedy}")
 
 
-def find_boundaries(rows: Rows) -> Boundaries:
+def translate_flags(rows: Rows) -> None:
+    """Other libraries' ways to say where an episode ends, as ours."""
+    if "continued" in rows.values and "terminated" not in rows.values:
+        rows.values["terminated"] = 1 - rows.values["continued"]
+        rows.names["terminated"] = rows.names["continued"]
+    if "ended" in rows.values and bare(rows.names["ended"][0]) == "islast":
+        # RLDS pads the row of the final observation with an action and a reward of zero.
+        final = rows.flag("ended")
+        if "next_observations" not in rows.values and not rows.values["reward"][final].any():
+            rows.values["actions"][final] = rows.values["reward"][final] = np.nan
+
+
+def find_boundaries(rows: Rows, settings: ColumnsConfig) -> Boundaries:
     terminated, truncated = rows.flag("terminated"), rows.flag("truncated")
     flagged = terminated | truncated
-    if terminated.any() and plain(rows.names["terminated"][0]) in ("done", "dones"):
+    done = terminated.any() and bare(rows.names["terminated"][0]) in DONE.split()
+    if done:
         terminated &= ~truncated  # Gym sets `done` at a time limit too
-    marked = rows.flag("ended")
+    marked = rows.flag("ended") | _later(rows.flag("started"))
     if rows.episodes is not None:
         marked |= np.append(rows.episodes[1:] != rows.episodes[:-1], True)
 
@@ -90,6 +102,10 @@ def find_boundaries(rows: Rows) -> Boundaries:
 
     last = (flagged | marked | _later(closing)) & steps
     last[-1] = steps[-1]
+    if rows.breaks is not None:
+        last |= rows.breaks & steps
+    if settings.terminated is None and (done or "truncated" not in rows.values):
+        terminated &= ~find_time_limits(rows, terminated, last, steps)
     closing_own_episode = closing & ~_earlier(marked if rows.episodes is not None else closing)
     # A closing row alone in its episode follows nothing, and is simply a row with empty cells.
     return Boundaries(terminated, last, closing_own_episode)

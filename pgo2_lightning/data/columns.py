@@ -5,26 +5,37 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict
 
-from pgo2_lightning.data.config import ColumnsConfig
+from pgo2_lightning.data.config import AS_LISTED, ColumnsConfig
 from pgo2_lightning.errors import UserError, unknown_name
 
-# A part's name, as in `ColumnsConfig`, and the positions of its columns. One part has no setting:
-# "ended" says that an episode is over, and leaves it to "terminated" to say why.
+# A part's name, as in `ColumnsConfig`, and the positions of its columns. Three have no setting.
+# "ended" says that an episode is over, and leaves it to "terminated" to say why; "started" marks
+# an episode's first row; and "continued" is the opposite of "terminated".
 Parts = dict[str, list[int]]
 
-FLAGS = ("terminated", "truncated", "ended")
+FLAGS = ("terminated", "truncated", "ended", "started", "continued")
 
 _FAMILIES = {
     "observations": ("obs", "observation", "observations", "state", "states"),
     "actions": ("action", "actions"),
 }
+# The best name first, without underscores or a plural's s. TorchRL and LeRobot keep a step's own
+# flags under `next`.
+DONE = "nextdone done isdone"
 _SINGLES = {
-    "reward": ("reward", "rewards"),
-    "terminated": ("terminated", "terminations", "terminal", "terminals", "done", "dones"),
-    "truncated": ("truncated", "truncations", "timeout", "timeouts"),
-    "ended": ("episode_terminals", "done", "dones"),
-    "episode": ("episode_id", "episode_ids", "episode", "episodes"),
+    "reward": "reward",
+    "terminated": f"nextterminated terminated termination terminal isterminal isterminated {DONE}",
+    "truncated": "nexttruncated truncated truncation timeout istruncated istimeout "
+    "timelimittruncated infotimelimittruncated infostimelimittruncated",
+    "ended": f"episodeterminal {DONE} donesfloat islast episodeend endofepisode episodedone",
+    "started": "episodestart isfirst isinit newepisode",
+    "continued": "notdone notterminal nonterminal",
+    "episode": "episodeid episode epsid epid episodeindex episodeidx episodenumber episodenum "
+    "episodeno trajectoryid trajid collectortrajid trajectory traj rolloutid mdpid",
+    "time": "",  # found by its cells as well as its name, so not here
 }
+# Other ways to name a next observation: RLlib's, and the textbooks'.
+_NEXT = ("new_{}", "{}_prime", "{}'", "{}_tp1")
 _REQUIRED = {
     "observations": ("obs_*, observation_* or state_*", "[NAME,NAME]"),
     "actions": ("action or action_*", "[NAME,NAME]"),
@@ -37,12 +48,17 @@ def plain(name: str) -> str:
     return re.sub(r"[\s_./\-\[\]\ufeff\u200b]+", "_", name.casefold()).strip("_")
 
 
+def bare(name: str) -> str:
+    """One spelling for `episodeIds`, `episode_id` and `Episode ID`."""
+    return plain(name).replace("_", "").removesuffix("s")
+
+
 def assign_parts(names: Sequence[str], settings: ColumnsConfig, source: str) -> Parts:
     """Give each part the columns that the settings name, or else those with its usual names."""
     parts = {
         part: _named(names, [wanted] if isinstance(wanted, str) else wanted, part, source)
         for part, wanted in asdict(settings).items()
-        if wanted is not None
+        if wanted is not None and (part, wanted) != ("time", AS_LISTED)
     }
     _refuse_shared(names, parts, source)
     keys = [plain(name) for name in names]
@@ -51,10 +67,12 @@ def assign_parts(names: Sequence[str], settings: ColumnsConfig, source: str) -> 
         taken = {index for indices in parts.values() for index in indices}
         return [index for index in range(len(names)) if index not in taken]
 
-    for part, usual in _SINGLES.items():
-        found = [index for index in free() if keys[index] in usual]
+    words = [bare(name) for name in names]
+    for part, spellings in _SINGLES.items():
+        usual = spellings.split()
+        found = [index for index in free() if words[index] in usual]
         if found and part not in parts:
-            parts[part] = [min(found, key=lambda index: usual.index(keys[index]))]
+            parts[part] = [min(found, key=lambda index: usual.index(words[index]))]
     for part, stems in _FAMILIES.items():
         if part not in parts:
             parts[part] = _family(keys, free(), stems, alone=part == "actions")
@@ -68,7 +86,7 @@ def assign_parts(names: Sequence[str], settings: ColumnsConfig, source: str) -> 
         parts["next_observations"] = _successors(names, parts["observations"], free(), source)
     used = {names[index] for indices in parts.values() for index in indices}
     refuse_repeated_names([name for name in names if name in used], source)
-    return {part: parts[part] for part in (*asdict(settings), "ended") if parts.get(part)}
+    return {part: parts[part] for part in (*asdict(settings), *FLAGS) if parts.get(part)}
 
 
 def refuse_repeated_names(names: Sequence[str], source: str) -> None:
@@ -77,11 +95,10 @@ def refuse_repeated_names(names: Sequence[str], source: str) -> None:
             raise UserError(f"{source} has {count} columns called {name!r}. Keep or rename one.")
 
 
-def unused(names: Sequence[str], parts: Parts) -> list[str]:
-    """A note on the columns that play no part, if there are any."""
+def unused(names: Sequence[str], parts: Parts) -> list[int]:
+    """The named columns that play no part."""
     taken = {index for indices in parts.values() for index in indices}
-    left = [name for index, name in enumerate(names) if name and index not in taken]
-    return [f"Not used: {listing(left)}."] if left else []
+    return [index for index, name in enumerate(names) if name and index not in taken]
 
 
 def listing(names: Sequence[str], most: int = 16) -> str:
@@ -113,10 +130,10 @@ def _named(names: Sequence[str], wanted: Sequence[str], part: str, source: str) 
 def _family(keys: list[str], free: list[int], stems: tuple[str, ...], alone: bool) -> list[int]:
     member = re.compile(rf"({'|'.join(stems)})([_\d].*)?")
     found = [index for index in free if member.fullmatch(keys[index])]
-    bare = [index for index in found if keys[index] in stems]
+    whole = [index for index in found if keys[index] in stems]
     # Beside `action`, a column such as `action_probability` is not a second action.
-    if alone and bare:
-        return bare
+    if alone and whole:
+        return whole
     return [index for index in found if "next" not in keys[index].split("_")]
 
 
@@ -132,6 +149,11 @@ def _successors(
     lacking = [names[index] for index in observed if plain(names[index]) not in by_key]
     if not lacking:
         return [by_key[plain(names[index])] for index in observed]
+    spare = {plain(names[index]): index for index in free}
+    stems = [plain(names[index]) for index in observed]
+    for pattern in (*_NEXT, "{}p") if stems == ["s"] else _NEXT:
+        if all(pattern.format(stem) in spare for stem in stems):
+            return [spare[pattern.format(stem)] for stem in stems]
     strays = [key for key in by_key if key.split("_")[0] in _FAMILIES["observations"]]
     if len(lacking) < len(observed) or strays:
         raise UserError(
@@ -151,6 +173,7 @@ def _refuse_shared(names: Sequence[str], parts: Parts, source: str) -> None:
             if other != part and (other, part) not in (
                 ("observations", "next_observations"),
                 ("observations", "reward"),
+                ("observations", "time"),
             ):
                 raise UserError(
                     f"{source}: column {names[index]!r} is named by both data.columns.{other} "

@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass, field
 
+# As `data.columns.time`: each row follows the one above it, whatever the log suggests.
+AS_LISTED = "none"
+
 
 @dataclass
 class ColumnsConfig:
@@ -14,6 +17,7 @@ class ColumnsConfig:
     terminated: str | None = None  # true where nothing more can happen
     truncated: str | None = None  # true where an episode was cut short, as by a time limit
     episode: str | None = None  # a number or a name that changes with each episode
+    time: str | None = None  # dates or numbers that order the rows; none: trust the file's order
 
 
 @dataclass
@@ -21,6 +25,7 @@ class DataConfig:
     path: str | None = None  # a file, a Minari folder or id, or a D4RL name
     columns: ColumnsConfig = field(default_factory=ColumnsConfig)
     drop_bad_rows: bool = False  # drop and count rows with NaN, text or an action out of bounds
+    keep_outliers: bool = False  # take lone spikes, and codes such as -999, as real values
     interleaved: bool = False  # the rows of several episodes are mixed, each in time order
     separator: str | None = None  # comma, semicolon, tab or one character; unset: from the header
     decimal: str | None = None  # point or comma; unset: from the numbers

@@ -1,6 +1,7 @@
 """Reading a log, wherever it is kept."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import fields
 from importlib import import_module
 from os import PathLike
@@ -8,10 +9,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pgo2_lightning.data.config import ColumnsConfig, DataConfig
+from pgo2_lightning.data.numbering import number_actions
 from pgo2_lightning.data.pairing import pair_rows
 from pgo2_lightning.data.readers.arrays import read_dict
 from pgo2_lightning.data.rows import Rows
-from pgo2_lightning.data.spaces import ActionSpace
+from pgo2_lightning.data.spaces import ActionSpace, DiscreteActions
 from pgo2_lightning.data.transitions import Transitions
 from pgo2_lightning.data.validation import conform_actions
 from pgo2_lightning.errors import UserError, unknown_name
@@ -37,6 +39,7 @@ def load_transitions(
     *,
     columns: Mapping[str, Any] | None = None,
     drop_bad_rows: bool = DataConfig.drop_bad_rows,
+    keep_outliers: bool = DataConfig.keep_outliers,
     interleaved: bool = DataConfig.interleaved,
     separator: str | None = DataConfig.separator,
     decimal: str | None = DataConfig.decimal,
@@ -55,25 +58,41 @@ def load_transitions(
     config = DataConfig(
         columns=ColumnsConfig(**(columns or {})),
         drop_bad_rows=drop_bad_rows,
+        keep_outliers=keep_outliers,
         interleaved=interleaved,
         separator=separator,
         decimal=decimal,
         encoding=encoding,
     )
-    return _load(source, config, None)
+    with _fitting(source):
+        return pair_rows(_read(source, config), config, None)
 
 
 def load_configured(config: DataConfig, space: ActionSpace | None = None) -> Transitions:
     """Read `config.path`. Given a space, an action outside it makes its row a bad one."""
-    if not config.path:
-        raise UserError("No log was given. Name one with data.path=FILE.")
-    log = _load(config.path, config, space)
+    with _fitting(config.path):
+        log = pair_rows(_read(_path(config), config), config, space)
     return log if space is None else conform_actions(log, space)
 
 
-def _load(source: Any, config: DataConfig, space: ActionSpace | None) -> Transitions:
+def load_numbered(config: DataConfig, count: int) -> tuple[Transitions, DiscreteActions]:
+    """The same for `count` discrete actions, whose first number the log is left to show."""
+    with _fitting(config.path):
+        rows = _read(_path(config), config)
+        space = number_actions(rows, count) if len(rows) else DiscreteActions(count)
+        return conform_actions(pair_rows(rows, config, space), space), space
+
+
+def _path(config: DataConfig) -> str:
+    if not config.path:
+        raise UserError("No log was given. Name one with data.path=FILE.")
+    return config.path
+
+
+@contextmanager
+def _fitting(source: Any) -> Iterator[None]:
     try:
-        return pair_rows(_read(source, config), config, space)
+        yield
     except MemoryError as error:
         name = source if isinstance(source, str | PathLike) else "The log"
         raise UserError(f"{name} does not fit in this machine's memory: {error}") from error
@@ -92,14 +111,16 @@ def _read(source: Any, config: DataConfig) -> Rows:
 
         path = find_dataset(str(source))
     if path.is_dir():
-        from pgo2_lightning.data.readers.minari import read_minari
+        from pgo2_lightning.data.readers.minari import is_minari, read_minari
+        from pgo2_lightning.data.readers.parquet import read_parquet_folder
 
-        return read_minari(path, config)
+        return (read_minari if is_minari(path) else read_parquet_folder)(path, config)
     reader = _READERS.get(Path(path.name.lower().removesuffix(".gz")).suffix)
     if reader is None:
         raise UserError(
-            f"{path} is not in a format that can be read ({', '.join(_READERS)}, or a Minari "
-            "folder). Save a workbook as CSV. Pickles are never opened, because they can run code."
+            f"{path} is not in a format that can be read ({', '.join(_READERS)}, or a Minari or "
+            "Parquet folder). Save a workbook as CSV. Pickles are never opened, because they can "
+            "run code."
         )
     if path.is_file() and not path.stat().st_size:
         raise UserError(f"{path} is empty.")

@@ -2,13 +2,17 @@
 
 import numpy as np
 
-from pgo2_lightning.data.boundaries import Boundaries, find_boundaries, group_episodes
-from pgo2_lightning.data.columns import FLAGS
-from pgo2_lightning.data.config import DataConfig
+from pgo2_lightning.data.boundaries import Boundaries, find_boundaries, translate_flags
+from pgo2_lightning.data.columns import FLAGS, listing
+from pgo2_lightning.data.config import AS_LISTED, DataConfig
+from pgo2_lightning.data.direction import refuse_backwards
+from pgo2_lightning.data.ordering import order_rows
+from pgo2_lightning.data.resets import find_resets
 from pgo2_lightning.data.rows import Rows, blocks, counted
 from pgo2_lightning.data.spaces import ActionSpace
 from pgo2_lightning.data.transitions import Transitions
 from pgo2_lightning.data.validation import check_width, describe_bad_row, find_bad_rows
+from pgo2_lightning.data.wild import mark_wild_values
 from pgo2_lightning.errors import UserError
 
 
@@ -17,10 +21,15 @@ def pair_rows(rows: Rows, config: DataConfig, space: ActionSpace | None) -> Tran
         raise UserError(f"{rows.source} is empty: it has no rows of data.")
     if space is not None:
         check_width(rows.source, rows.names["actions"], space)
-    group_episodes(rows, config.interleaved)
-    ends = find_boundaries(rows)
+    ends = find_episodes(rows, config)
+    if not config.keep_outliers:
+        mark_wild_values(rows, ends.closing)
     bad, unplaced = _screen(rows, ends, space, config.drop_bad_rows)
     steps = ~ends.closing & ~bad
+    if "next_observations" not in rows.values and config.columns.time != AS_LISTED:
+        if _unmarked(rows):
+            ends.last |= find_resets(rows, steps & ~ends.last)
+        refuse_backwards(rows, steps & ~ends.last)
     # The following row is this one's outcome only within an episode, and if it can be read.
     followed = np.append((~ends.last[:-1] | ends.closing[1:]) & ~unplaced[1:], False)
     observations, following = rows.values["observations"], rows.values.get("next_observations")
@@ -38,7 +47,7 @@ def pair_rows(rows: Rows, config: DataConfig, space: ActionSpace | None) -> Tran
         for block in blocks(*following.shape):
             following[block] = observations[kept[block] + followed[kept[block]]]
         observations = _keep(observations, kept)
-        _note_pairing(rows, int(steps.sum()) - len(kept))
+        _note_pairing(rows, int(steps.sum()) - len(kept), unbroken=not last[:-1].any())
     else:
         observations, following = _keep(observations, kept), _keep(following, kept)
         blank = np.isnan(following[:, 0])
@@ -59,6 +68,19 @@ def pair_rows(rows: Rows, config: DataConfig, space: ActionSpace | None) -> Tran
         source_rows=_keep(rows.numbers, kept),
         notes=tuple(rows.notes),
     )
+
+
+def find_episodes(rows: Rows, config: DataConfig) -> Boundaries:
+    """Put the rows in order, and say where each episode ends."""
+    translate_flags(rows)
+    order_rows(rows, config)
+    if rows.unused:
+        rows.notes.append(f"Not used: {listing(rows.unused)}.")
+    return find_boundaries(rows, config.columns)
+
+
+def _unmarked(rows: Rows) -> bool:
+    return rows.episodes is None and not any(part in rows.values for part in FLAGS)
 
 
 def _screen(
@@ -112,8 +134,8 @@ def _breaks(
     return breaks
 
 
-def _note_pairing(rows: Rows, unpaired: int) -> None:
-    if rows.episodes is None and not any(part in rows.values for part in FLAGS):
+def _note_pairing(rows: Rows, unpaired: int, unbroken: bool) -> None:
+    if unbroken and _unmarked(rows):
         rows.notes.append("No episode ids or flags: the rows were read as one unbroken run.")
     note = "Next observations were taken from the following row."
     if unpaired:

@@ -2,10 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
 BLOCK_CELLS = 2**21
+GLANCE = 2000  # rows
 
 
 @dataclass
@@ -23,6 +25,12 @@ class Rows:
     real_actions: bool = False  # the file says so, whether or not they are whole numbers
     locate: Callable[[int], str] | None = None  # a row number's episode and step, in words
     notes: list[str] = field(default_factory=list)
+    unused: list[str] = field(default_factory=list)  # the columns that play no part
+    # Of those, in the file's order: all cells of any that may tell the time, and the first
+    # `GLANCE` cells of any that may tell systems apart.
+    clocks: dict[str, Any] = field(default_factory=dict)
+    labels: dict[str, np.ndarray] = field(default_factory=dict)
+    breaks: np.ndarray | None = None  # bool, (N,): time does not run on to the following row
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -31,6 +39,14 @@ class Rows:
         if part not in self.values:
             return np.zeros(len(self), dtype=bool)
         return self.values[part][:, 0] == 1
+
+    def take(self, order: np.ndarray) -> None:
+        """Keep only these rows, in this order."""
+        self.numbers = self.numbers[order]
+        self.episodes = None if self.episodes is None else self.episodes[order]
+        self.breaks = None if self.breaks is None else self.breaks[order]
+        for part, values in self.values.items():
+            self.values[part] = values[order]
 
 
 def blocks(rows: int, columns: int) -> list[slice]:

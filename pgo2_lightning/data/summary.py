@@ -44,7 +44,8 @@ def summarise(log: Transitions, space: ActionSpace | None, gamma: float) -> dict
 
 def _guess_space(log: Transitions) -> ActionSpace:
     if log.actions.ndim == 1:
-        start = min(0, int(log.actions.min()))
+        least = int(log.actions.min())
+        start = least if least <= 1 else 0
         count = int(log.actions.max()) - start + 1
         if count <= _MOST_GUESSED_CHOICES:
             return DiscreteActions(count, start)

@@ -1,5 +1,6 @@
 """Writing recorded episodes as D4RL HDF5 or as a Minari dataset."""
 
+import json
 import re
 import tempfile
 from collections.abc import Iterable, Mapping
@@ -12,6 +13,7 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
 from pgo2_lightning.data.catalogue import minari_root
+from pgo2_lightning.data.readers.arrays import COLUMNS, column_names
 from pgo2_lightning.errors import missing_extra
 from pgo2_lightning.files import replacing
 
@@ -35,6 +37,18 @@ def flatten_batch(batch: Any) -> np.ndarray:
     return batch.reshape(len(batch), -1)
 
 
+def _has_keys(batch: Any) -> bool:
+    return any(map(_has_keys, batch)) if isinstance(batch, tuple) else isinstance(batch, Mapping)
+
+
+def _flat_names(batch: Any, name: str = "") -> list[str]:
+    """What the columns of `flatten_batch` hold."""
+    if not isinstance(batch, Mapping | tuple):
+        return column_names(name.removeprefix("/"), batch.shape)
+    keys = sorted(batch) if isinstance(batch, Mapping) else range(len(batch))
+    return [column for key in keys for column in _flat_names(batch[key], f"{name}/{key}")]
+
+
 def write_d4rl(episodes: Iterable[Episode], env: gym.Env, path: Path) -> None:
     discrete = isinstance(env.action_space, gym.spaces.Discrete)
     with replacing(path) as draft, h5py.File(draft, "w") as file:
@@ -50,6 +64,9 @@ def write_d4rl(episodes: Iterable[Episode], env: gym.Env, path: Path) -> None:
             }
             for key, values in arrays.items():
                 _append(file, key, values)
+            attributes = file["observations"].attrs
+            if COLUMNS not in attributes and _has_keys(episode.observations):
+                attributes[COLUMNS] = json.dumps(_flat_names(episode.observations))
 
 
 def _append(file: h5py.File, key: str, values: np.ndarray) -> None:

@@ -79,7 +79,8 @@ VALVE = BoxActions((0.0,), (100.0,))
 
 
 def warnings(change, space=VALVE):
-    return summarise(load_transitions(HEALTHY | change), space, 0.99)["warnings"]
+    log = load_transitions(HEALTHY | change, keep_outliers=True)
+    return summarise(log, space, 0.99)["warnings"]
 
 
 def test_a_healthy_log_draws_no_warning():

@@ -1,5 +1,6 @@
 """Named arrays: a dict from Python, and the content of flat HDF5 and NPZ files."""
 
+import json
 import math
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -8,13 +9,16 @@ from typing import Any
 
 import numpy as np
 
+from pgo2_lightning.data.clocks import may_be_clock
 from pgo2_lightning.data.columns import Parts, assign_parts, unused
 from pgo2_lightning.data.config import ColumnsConfig
 from pgo2_lightning.data.limits import check_size
-from pgo2_lightning.data.rows import Rows, blocks
+from pgo2_lightning.data.rows import GLANCE, Rows, blocks
 from pgo2_lightning.errors import UserError
 
+COLUMNS = "pgo2_columns"  # the HDF5 attribute in which `pgo2 collect` names a Dict's columns
 _VECTORS = ("observations", "next_observations", "actions")
+_MOST_SPARE = 16  # unused columns of whole numbers or text that are read for what they may tell
 
 
 @dataclass
@@ -89,10 +93,12 @@ def read_arrays(
     uses = [keys[index] for indices in parts.values() for index in indices]
     owned = owned and len(set(uses)) == len(uses) and length == steps
 
-    rows = Rows(source, {}, {}, np.arange(length), notes=_unused_arrays(keys, parts))
+    rows = Rows(source, {}, {}, np.arange(length))
+    _set_aside(rows, arrays, keys, parts, steps)
+    used.pop("time", None)
     for part, group in used.items():
         rows.names[part] = tuple(
-            name for key, array in group.items() for name in column_names(key, array.shape)
+            name for key, array in group.items() for name in _names_of(key, array)
         )
         shape = (length, len(rows.names[part]))
         first = next(iter(group.values()))
@@ -113,6 +119,12 @@ def read_arrays(
         len(array.shape) > 1 and array.dtype.kind in "fO" for array in used["actions"].values()
     )
     return rows
+
+
+def _names_of(key: str, array: Any) -> list[str]:
+    names = column_names(key, array.shape)
+    stored = json.loads(getattr(array, "attrs", {}).get(COLUMNS, "[]"))
+    return [f"{key}/{name}" for name in stored] if len(stored) == len(names) else names
 
 
 def _opened(array: Any) -> Any:
@@ -193,6 +205,30 @@ def check_next_width(source: str, widths: Mapping[str, int]) -> None:
         )
 
 
-def _unused_arrays(keys: list[str], parts: Parts) -> list[str]:
+def _set_aside(
+    rows: Rows, arrays: Mapping[str, Any], keys: list[str], parts: Parts, steps: int
+) -> None:
+    """Keep what the other arrays may say about the order of the rows."""
     # D4RL files carry the simulator's state and the policy's weights, which nobody expects used.
-    return unused(["" if key.startswith(("infos/", "metadata/")) else key for key in keys], parts)
+    extras = ("infos/", "metadata/")
+    rows.unused = [keys[i] for i in unused(keys, parts) if not keys[i].startswith(extras)]
+    named = [keys[index] for index in parts.get("time", ())]
+    for key in named + rows.unused:
+        array, likely = arrays[key], key in named or may_be_clock(key, "")
+        wanted = likely or (array.dtype.kind != "f" and len(rows.labels) < _MOST_SPARE)
+        if (
+            not wanted
+            or array.shape[0] not in (steps, len(rows))
+            or math.prod(array.shape[1:]) != 1
+        ):
+            continue
+        with suppress(*() if key in named else (UserError,)):  # pickled, or ragged
+            cells = np.asarray(_opened(array)[:]).reshape(-1)
+            if len(cells) and isinstance(cells[0], bytes):
+                cells = np.array([bytes(cell or b"").decode(errors="replace") for cell in cells])
+            if len(cells) < len(rows):  # the last observation stands alone
+                cells = np.append(cells.astype(object), np.array([None]))
+            if key in named or (not named and len(cells) and may_be_clock(key, cells[0])):
+                rows.clocks[key] = cells
+            elif len(cells) and np.isscalar(cells[0]):
+                rows.labels[key] = cells[:GLANCE].copy()

@@ -62,21 +62,41 @@ def find_decimal_mark(
         pointed, commaed = _matches(cells, _NUMBER["."]), _matches(cells, _NUMBER[","])
         points += int((pointed & ~commaed).sum())
         commas += int((commaed & ~pointed).sum())
-        # Only where the comma is the decimal mark do tables have semicolons, and 1.234 for 1234.
-        either = pointed & commaed & _matches(cells, "[.,]" if separator == ";" else ",")
+        # Those who write 1.234 for 1234 have a decimal comma, and so another separator.
+        either = pointed & commaed & _matches(cells, "," if separator == "," else "[.,]")
         if doubt is None and either.any():
             first = int(marked[either.argmax()])
-            doubt = (numbers[first], name, column[first].as_py())
+            doubt = _ambiguous(source, numbers[first], name, column[first].as_py())
     if points or commas:
         return "." if points >= commas else ","
     if doubt is not None:
-        raise UserError(
-            "{}, row {}, column {!r}: {!r} could be a decimal or a number in the thousands. Say "
-            "which mark is the decimal one with data.decimal=point or data.decimal=comma.".format(
-                source, *doubt
-            )
-        )
+        raise doubt
     return None
+
+
+def refuse_thousands(
+    columns: Sequence[tuple[str, pa.Array]], numbers: np.ndarray, mark: str, source: str
+) -> None:
+    """955 beside 1.043 is in doubt, whatever the other columns make of the point."""
+    grouped = rf"^\s*[+\-−(]?[1-9]\d{{0,2}}[{mark}]\d{{3}}\)?\s*$"
+    for name, column in columns:
+        if (_matches(column[:16], f"[{mark}]") > _matches(column[:16], grouped)).any():
+            continue
+        marked = pc.match_substring(column, mark).to_numpy(zero_copy_only=False)
+        if marked.any() and _matches(column.filter(marked), grouped).all():
+            sizes = np.abs(parse_numbers(column, mark)[0])
+            whole = sizes[~marked & (sizes > 0) & np.isfinite(sizes)]
+            if len(whole) and 10 * np.median(sizes[marked]) < whole.max() < 1000:
+                first = int(marked.argmax())
+                raise _ambiguous(source, numbers[first], name, column[first].as_py())
+
+
+def _ambiguous(source: str, row: int, name: str, cell: str) -> UserError:
+    return UserError(
+        f"{source}, row {row}, column {name!r}: {cell!r} could be a decimal or a number in the "
+        "thousands. Say which mark is the decimal one with data.decimal=point or "
+        "data.decimal=comma."
+    )
 
 
 def _tidied(cells: pa.Array) -> pa.Array:

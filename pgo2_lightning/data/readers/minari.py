@@ -22,18 +22,18 @@ _KEYS = ("observations", "actions", "rewards", "terminations", "truncations")
 _JPEG_START = b"\xff\xd8\xff\xe0\x00\x10JFIF"
 
 
+def is_minari(path: Path) -> bool:
+    names = ("main_data.hdf5", "metadata.json")
+    return any((folder / name).is_file() for folder in (path, path / "data") for name in names)
+
+
 def read_minari(path: Path, config: DataConfig) -> Rows:
     folder = path / "data" if (path / "data").is_dir() else path
     with refusing_damage(path, "a Minari dataset"):
         if (folder / "main_data.hdf5").is_file():
             with h5py.File(folder / "main_data.hdf5", "r") as file:
                 return read_episode_groups(file, str(path), config.columns)
-        if (folder / "metadata.json").is_file():
-            return _read_episode_folders(folder, str(path), config.columns)
-    raise UserError(
-        f"{path} is a folder, but not a Minari dataset: it has no data/metadata.json. "
-        "Name the log file itself."
-    )
+        return _read_episode_folders(folder, str(path), config.columns)
 
 
 def read_episode_groups(file: h5py.File, source: str, columns: ColumnsConfig) -> Rows:

@@ -1,7 +1,9 @@
 """Parquet tables, whose cells may be numbers, lists or structs."""
 
+import re
+from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
-from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -26,48 +28,102 @@ def read_parquet(path: Path, config: DataConfig) -> Rows:
         refusing_damage(path, "a Parquet file"),
         pq.ParquetFile(path, buffer_size=2**16, pre_buffer=False) as file,
     ):
-        rows = read_arrays(_stored_columns(file, str(path)), str(path), config.columns)
+        arrays = _stored_columns(
+            file.metadata.num_rows,
+            lambda: next(file.iter_batches(batch_size=1, use_threads=False)),
+            lambda name: file.read([name], use_threads=False),
+            str(path),
+        )
+        rows = read_arrays(arrays, str(path), config.columns)
     pa.default_memory_pool().release_unused()
     return rows
 
 
-def _stored_columns(file: pq.ParquetFile, source: str) -> dict[str, StoredArray]:
-    length = file.metadata.num_rows
+def read_parquet_folder(path: Path, config: DataConfig) -> Rows:
+    """The files below a folder as one table. A folder called `key=value` adds a column."""
+    import pyarrow.dataset as ds
+
+    files = [
+        file
+        for file in path.rglob("*")
+        if file.suffix.lower() in (".parquet", ".pq")
+        and file.is_file()
+        and not any(part.startswith((".", "_")) for part in file.relative_to(path).parts)
+    ]
+    if not files:
+        raise UserError(
+            f"{path} is a folder, but not a Minari dataset (it has no data/metadata.json), and it "
+            "holds no Parquet files. Name the log file itself."
+        )
+    if (path / "_delta_log").exists():
+        raise UserError(f"{path} is a Delta table, which keeps deleted rows. Export it as Parquet.")
+    names = sorted((file.as_posix() for file in files), key=_natural)
+    options = {"format": "parquet", "partitioning": "hive", "partition_base_dir": path.as_posix()}
+    with refusing_damage(path, "one Parquet table"):
+        # A file in which a column happens to hold only whole numbers may store it as such.
+        schemas = [ds.dataset(names, **options).schema, *map(pq.read_schema, names)]
+        schema = pa.unify_schemas(schemas, promote_options="permissive")
+        table = ds.dataset(names, schema, **options)
+        arrays = _stored_columns(
+            table.count_rows(),
+            lambda: table.head(1),
+            lambda name: table.to_table([name], use_threads=False),
+            str(path),
+        )
+        return read_arrays(arrays, str(path), config.columns)
+
+
+def _natural(name: str) -> list[str | int]:
+    """part-2 comes before part-10."""
+    return [int(piece) if i % 2 else piece for i, piece in enumerate(re.split(r"(\d+)", name))]
+
+
+def _stored_columns(
+    length: int, first_row: Callable[[], pa.Table], read: Callable[[str], pa.Table], source: str
+) -> dict[str, StoredArray]:
     check_size(source, length, 1)
     if not length:
         raise UserError(f"{source} is empty: it has no rows of data.")
-    refuse_repeated_names(file.schema_arrow.names, source)
     # A list's length is not in the schema, so the first row gives each column's shape.
-    (head,) = islice(file.iter_batches(batch_size=1, use_threads=False), 1)
-    return {
-        key: StoredArray(
-            (length, *first.shape[1:]),
-            first.dtype,
-            partial(_load, file, name, key, first.shape[1:], source),
-        )
-        for name in head.schema.names
-        for key, first in arrow_arrays(name, head[name], source).items()
-    }
+    head = first_row()
+    refuse_repeated_names(head.schema.names, source)
+
+    def load(name: str, key: str, shape: tuple[int, ...]) -> np.ndarray:
+        values = arrow_arrays(name, read(name)[name], source, only=key)[key]
+        if values.shape[1:] != shape:
+            raise UserError(f"{source}, row 0, column {key!r}: the list is missing.")
+        return values
+
+    stored = {}
+    for name in head.schema.names:
+        firsts = {name: np.empty(1, dtype=object)}
+        with suppress(UserError):  # a ragged column is at fault only if it is used
+            firsts = arrow_arrays(name, head[name], source)
+        for key, first in firsts.items():
+            shape = first.shape[1:]
+            stored[key] = StoredArray(
+                (length, *shape), first.dtype, partial(load, name, key, shape)
+            )
+    return stored
 
 
-def _load(
-    file: pq.ParquetFile, name: str, key: str, shape: tuple[int, ...], source: str
-) -> np.ndarray:
-    values = arrow_arrays(name, file.read([name], use_threads=False)[name], source)[key]
-    if values.shape[1:] != shape:
-        raise UserError(f"{source}, row 0, column {key!r}: the list is missing.")
-    return values
-
-
-def arrow_arrays(name: str, column: pa.Array, source: str) -> dict[str, np.ndarray]:
+def arrow_arrays(name: str, column: pa.Array, source: str, only: str = "") -> dict[str, np.ndarray]:
     """A column as arrays: one for each field of a struct, with a further axis for a list."""
+    if isinstance(column.type, pa.FixedShapeTensorType):
+        kind, chunks = column.type, getattr(column, "chunks", [column])
+        cells = pa.chunked_array([chunk.storage for chunk in chunks], kind.storage_type)
+        flat = arrow_arrays(name, cells, source)[name]
+        axes = [0, *(axis + 1 for axis in kind.permutation or range(len(kind.shape)))]
+        return {name: flat.reshape(-1, *kind.shape).transpose(axes) if flat.size else flat}
     if isinstance(column.type, pa.StructType):
         keys = [field.name for field in column.type]
         if not all(key.isdecimal() for key in keys):  # else a tuple, already in its order
             keys.sort()
         arrays: dict[str, np.ndarray] = {}
         for key in keys:
-            arrays |= arrow_arrays(f"{name}/{key}", pc.struct_field(column, [key]), source)
+            if not only or f"{only}/".startswith(f"{name}/{key}/") or only == name:
+                field = pc.struct_field(column, [key])
+                arrays |= arrow_arrays(f"{name}/{key}", field, source, only)
         return arrays
     if not isinstance(column.type, _LISTS):
         return {name: column.to_numpy(zero_copy_only=False)}
@@ -80,7 +136,7 @@ def arrow_arrays(name: str, column: pa.Array, source: str) -> dict[str, np.ndarr
             f"{source}, row {row}, column {name!r}: the list has {lengths[row]} values, but "
             f"earlier rows have {width}."
         )
-    arrays = arrow_arrays(name, pc.list_flatten(column), source)
+    arrays = arrow_arrays(name, pc.list_flatten(column), source, only)
     for key, items in arrays.items():
         arrays[key] = items = items.reshape(int(present.sum()), width, *items.shape[1:])
         if not present.all():

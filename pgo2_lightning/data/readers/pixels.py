@@ -12,11 +12,10 @@ import h5py
 import numpy as np
 from numpy.lib import format as npy
 
-from pgo2_lightning.data.boundaries import find_boundaries, group_episodes
 from pgo2_lightning.data.columns import assign_parts
 from pgo2_lightning.data.config import DataConfig
 from pgo2_lightning.data.frames import FrameStacks
-from pgo2_lightning.data.pairing import pair_rows
+from pgo2_lightning.data.pairing import find_episodes, pair_rows
 from pgo2_lightning.data.readers.arrays import leaves, read_arrays
 from pgo2_lightning.data.readers.damage import refusing_damage
 from pgo2_lightning.data.readers.npz import _stored
@@ -70,7 +69,7 @@ def read_pixels(
             raise UserError(f"{path} does not fit in this machine's memory: {error}") from error
         if depth == 1:
             table = read_arrays(numbered, str(path), columns)  # with the rows that pairing dropped
-            places = _histories(table, config.interleaved, shape[0])
+            places = _histories(table, config, shape[0])
 
     now, after = (
         numbers[:, 0].astype(int) for numbers in (log.observations, log.next_observations)
@@ -161,10 +160,9 @@ def _unstack(
     return frames, places
 
 
-def _histories(table: Rows, interleaved: bool, depth: int) -> np.ndarray:
+def _histories(table: Rows, config: DataConfig, depth: int) -> np.ndarray:
     """Each row's number after those before it. An episode's first stands in for earlier ones."""
-    group_episodes(table, interleaved)
-    ends, rows = find_boundaries(table), np.arange(len(table))
+    ends, rows = find_episodes(table, config), np.arange(len(table))
     begins = np.append(True, (ends.last | ends.closing)[:-1]) & ~ends.closing
     firsts = np.maximum.accumulate(np.where(begins, rows, 0))
     earlier = np.maximum(rows[:, None] + np.arange(1 - depth, 1), firsts[:, None])

@@ -9,13 +9,19 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from pgo2_lightning.data.clocks import may_be_clock
 from pgo2_lightning.data.columns import unused
 from pgo2_lightning.data.config import DataConfig
 from pgo2_lightning.data.limits import MAX_TEXT_BYTES, check_size
 from pgo2_lightning.data.readers.arrays import check_next_width
-from pgo2_lightning.data.readers.cells import MISSING, find_decimal_mark, parse_numbers
-from pgo2_lightning.data.readers.records import Block, read_blocks, read_header
-from pgo2_lightning.data.rows import Rows
+from pgo2_lightning.data.readers.cells import (
+    MISSING,
+    find_decimal_mark,
+    parse_numbers,
+    refuse_thousands,
+)
+from pgo2_lightning.data.readers.records import Block, Header, read_blocks, read_header
+from pgo2_lightning.data.rows import GLANCE, Rows
 from pgo2_lightning.errors import UserError
 
 _MARKS = {None: None, "point": ".", ".": ".", "comma": ",", ",": ","}
@@ -56,19 +62,22 @@ def _read_table(file: TextIO, config: DataConfig, source: str) -> Rows:
     header = read_header(file, config, source)
     names = {part: tuple(header.names[i] for i in at) for part, at in header.parts.items()}
     check_next_width(source, {part: len(columns) for part, columns in names.items()})
-    numeric = {part: at for part, at in header.parts.items() if part != "episode"}
+    numeric = {part: at for part, at in header.parts.items() if part not in ("episode", "time")}
     used = [index for indices in numeric.values() for index in indices]
 
     rows = Rows(source, {}, names, np.empty(0, dtype=np.int64))
     pieces: dict[str, list[np.ndarray]] = {part: [] for part in (*header.parts, "numbers")}
     mark, length = _MARKS[config.decimal], 0
     ids: dict[str, int] = {}
+    spare = _Spare(header)
     for block in read_blocks(file, header, source):
         length += len(block.numbers)
         check_size(source, length, len(used))
-        if mark is None:
-            named = [(header.names[index], block.columns[index]) for index in used]
-            mark = find_decimal_mark(named, block.numbers, header.separator, source)
+        named = [(header.names[index], block.columns[index]) for index in used]
+        mark = mark or find_decimal_mark(named, block.numbers, header.separator, source)
+        if config.decimal is None:
+            refuse_thousands(named, block.numbers, mark or ".", source)
+        spare.add(block)
         for part, indices in numeric.items():
             pieces[part].append(_values(block, indices, names[part], mark or ".", rows))
         for index in header.parts.get("episode", ()):
@@ -90,8 +99,44 @@ def _read_table(file: TextIO, config: DataConfig, source: str) -> Rows:
         rows.notes.append(f"The header is row {header.row}; what is above it was skipped.")
     if mark == "," and config.decimal is None:
         rows.notes.append("The decimal mark was taken to be the comma.")
-    rows.notes += unused(header.names, header.parts)
+    spare.give(rows, mark or ".")
     return rows
+
+
+class _Spare:
+    """Gathers what the other columns may say about the order of the rows."""
+
+    def __init__(self, header: Header) -> None:
+        self.header, self.unused, self.length = header, unused(header.names, header.parts), 0
+        self.clocks: dict[int, list[pa.Array]] = {i: [] for i in header.parts.get("time", ())}
+        self.labels: dict[int, list[str]] = {}
+
+    def add(self, block: Block) -> None:
+        for index in () if self.length else self.unused:
+            name, first = self.header.names[index], block.columns[index][0].as_py()
+            if "time" not in self.header.parts and may_be_clock(name, first):
+                self.clocks[index] = []
+            else:
+                self.labels[index] = []
+        for index, pieces in self.clocks.items():
+            pieces.append(block.columns[index])
+        for index, cells in self.labels.items():
+            cells += block.columns[index][: GLANCE - len(cells)].to_pylist()
+        self.length += len(block.numbers)
+
+    def give(self, rows: Rows, mark: str) -> None:
+        names = self.header.names
+        rows.unused = [names[index] for index in self.unused]
+        rows.labels = {names[index]: np.array(cells) for index, cells in self.labels.items()}
+        for index, pieces in self.clocks.items():
+            cells, head = pa.chunked_array(pieces), pieces[0][:GLANCE]
+            misfits = {each: len(parse_numbers(head, each)[1]) for each in (mark, ".", ",")}
+            best = min(misfits, key=misfits.__getitem__)
+            rows.clocks[names[index]] = (
+                np.concatenate([parse_numbers(piece, best)[0] for piece in pieces])
+                if 2 * misfits[best] < len(head)
+                else cells.to_pandas()
+            )
 
 
 def _ends_in_totals(block: Block) -> bool:

@@ -1,0 +1,138 @@
+"""Which column tells the time, and what it says."""
+
+import re
+import warnings
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from pgo2_lightning.data.rows import Rows
+from pgo2_lightning.errors import UserError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_UNIT = "(s|sec|secs|seconds|ms|us|ns|min|minutes|h|hours|utc|local|unix|epoch)"
+_CLOCK = re.compile(rf"{_UNIT}?(timestamps?|times?|datetime|date|ts|elapsed(time)?){_UNIT}?")
+_COUNTER = re.compile(r"(time|global)?steps?(id|index|number)?|(transition|sequence)number|tick")
+_TIME_OF_DAY = re.compile(r"\s*\d\d?:\d\d(:\d\d([.,]\d+)?)?\s*([ap]m)?\s*", re.IGNORECASE)
+_DATE = re.compile(r"(\d{1,4}([-/. ])(\d\d?|[a-z]{3,9})\2\d{1,4}|[a-z]{3,9} \d\d?, \d{4})(?!\d)")
+_PACKED = {8: "%Y%m%d", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
+_DAY = 86_400
+
+
+@dataclass
+class Clock:
+    names: tuple[str, ...]  # one column, or a date's and a time of day's
+    times: np.ndarray  # float64, (N,); in seconds if they are dates; NaN where unreadable
+    certain: bool  # otherwise it may be a duration or a due date, and has to behave like a clock
+
+
+def may_be_clock(name: str, first: Any) -> bool:
+    """By its name, or by its first cell."""
+    return _has_usual_name(name) or bool(_DATE.search(str(first)[:24].lower()))
+
+
+def find_clock(rows: Rows, named: bool) -> Clock | None:
+    """The finest of the columns that tell the time."""
+    found: dict[str, list[Clock]] = {"number": [], "date": [], "time of day": []}
+    for name, cells in rows.clocks.items():
+        kind, times = _read(cells)
+        if np.isfinite(times).mean() > 0.5:
+            certain = named or (kind != "number" and _has_usual_name(name))
+            found[kind].append(Clock((name,), times, certain))
+        elif named:
+            raise UserError(
+                f"{rows.source}: data.columns.time={name}, but most of that column is neither "
+                "numbers nor dates such as 2026-03-02 06:00:00."
+            )
+    clocks = found["date"] + found["number"]
+    for hours in found["time of day"]:
+        clocks += [
+            Clock(days.names + hours.names, days.times + hours.times, hours.certain)
+            for days in found["date"]
+            if not np.nansum(days.times % _DAY)
+        ]
+        clocks.append(Clock(hours.names, _past_midnight(hours.times), hours.certain))
+    return max(clocks, key=_fineness, default=None) if len(clocks) != 1 else clocks[0]
+
+
+def longest_step(steps: np.ndarray) -> float:
+    """Beyond this, a step between two rows is a gap. An irregular clock is allowed more."""
+    usual = np.quantile(steps, 0.5, method="lower")
+    jitter = np.median(np.abs(steps - usual))
+    if usual < 0.005 and jitter > usual / 1000:
+        return np.inf  # a wall clock beside a simulator, whose pauses skip nothing
+    return float(usual + max(usual / 2, 20 * jitter))
+
+
+def _has_usual_name(name: str) -> bool:
+    key = re.sub(r"[\W_]", "", name.casefold())
+    return name == "t" or bool(_CLOCK.fullmatch(key) or _COUNTER.fullmatch(key))  # T is a heat
+
+
+def _fineness(clock: Clock) -> tuple[bool, int]:
+    return clock.certain, len(np.unique(clock.times))
+
+
+def _read(cells: Any) -> tuple[str, np.ndarray]:
+    import pandas as pd
+
+    column = pd.Series(cells)
+    if column.dtype.kind == "m":
+        return "number", column.dt.total_seconds().to_numpy(float)
+    if column.dtype.kind == "M":
+        return "date", _seconds(column)
+    if pd.to_numeric(column[:100].astype(str), errors="coerce").notna().mean() > 0.5:
+        numbers = pd.to_numeric(column, errors="coerce").to_numpy(float, na_value=np.nan)
+        digits = f"{numbers[0]:.0f}"
+        if digits.startswith("20") and len(digits) in _PACKED:
+            texts = pd.Series(numbers).map("{:.0f}".format)
+            if not np.isnan(dates := _seconds(texts, format=_PACKED[len(digits)])).any():
+                return "date", dates
+        return "number", np.where(np.isfinite(numbers), numbers, np.nan)
+    texts = column.astype(str).str.strip()
+    sample = [text for text in texts[:100].dropna() if text]
+    if 2 * sum(bool(_TIME_OF_DAY.fullmatch(text)) for text in sample) > len(sample):
+        return "time of day", _dates("1970-01-01 " + texts)
+    if 2 * sum(bool(_DATE.search(text.lower())) for text in sample) > len(sample):
+        return "date", _dates(texts)
+    return "date", np.full(len(texts), np.nan)
+
+
+def _dates(texts: "pd.Series") -> np.ndarray:
+    """02/03 is read the way that leaves the fewest unreadable dates, and then the fewest gaps."""
+    standard = _seconds(texts, format="ISO8601")
+    orders = (False,) if np.isfinite(standard).mean() > 0.5 else (False, True)
+    readings = [standard.copy() for _ in orders]
+    for layout in (None, "mixed"):  # the first cell's, which is fast; then each cell's own
+        if all(np.isnan(times).any() for times in readings):
+            for dayfirst, times in zip(orders, readings, strict=True):
+                left = np.isnan(times)
+                times[left] = _seconds(texts[left], format=layout, dayfirst=dayfirst)
+    return min(readings, key=_raggedness) if len(readings) > 1 else readings[0]
+
+
+def _raggedness(times: np.ndarray) -> tuple[float, ...]:
+    steps = np.diff(np.unique(times[np.isfinite(times)]))
+    gaps = (steps > longest_step(steps)).sum() if len(steps) else 0
+    return np.isnan(times).sum(), gaps, steps.sum()
+
+
+def _seconds(cells: "pd.Series", **options: Any) -> np.ndarray:
+    import pandas as pd
+
+    with warnings.catch_warnings(action="ignore"):  # about the layout that it guessed
+        dates = pd.to_datetime(cells, utc=True, errors="coerce", **options)
+    return (dates - pd.Timestamp(0, tz="UTC").as_unit("s")).dt.total_seconds().to_numpy(float)
+
+
+def _past_midnight(times: np.ndarray) -> np.ndarray:
+    """Times of day that go on rising, or falling, from one day to the next."""
+    known = np.isfinite(times)
+    directions = np.sign(np.diff(times[known]))
+    if abs(directions.sum()) > np.abs(directions).sum() / 2:
+        times = times.copy()
+        times[known] = np.unwrap(times[known], period=_DAY)
+    return times
