@@ -29,16 +29,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from pgo2_lightning.data.loading import load_configured
+    from pgo2_lightning.data.loading import load_configured, load_numbered
     from pgo2_lightning.data.summary import summarise
 
     if arguments.plot:
         from pgo2_lightning.data.plot import check_plot_path, plot_log
 
         check_plot_path(arguments.plot)
-    data, space, gamma = _configure(arguments.settings)
+    data, space, count, gamma = _configure(arguments.settings)
     data.path = arguments.log
-    log = load_configured(data, space)
+    log, space = load_numbered(data, count) if count else (load_configured(data, space), space)
     summary = summarise(log, space, gamma)
     if arguments.plot:
         plot_log(log, space, arguments.plot)
@@ -48,16 +48,16 @@ def run(arguments: argparse.Namespace) -> None:
         print("\n".join(_report(summary)))
 
 
-def _configure(arguments: list[str]) -> tuple[DataConfig, ActionSpace | None, float]:
+def _configure(arguments: list[str]) -> tuple[DataConfig, ActionSpace | None, int | None, float]:
     from pgo2_lightning.runs.checks import check_values
     from pgo2_lightning.runs.compose import layered, parse
-    from pgo2_lightning.tasks.custom import CustomTask, stated_space
+    from pgo2_lightning.tasks.custom import CustomTask, open_count, stated_space
 
     config = layered(*parse(arguments))
     check_values(config)
-    if config.task.env_id is None:
-        return config.data, stated_space(config.task), config.algo.gamma
-    return config.data, CustomTask(config.task, first_seed=0, episodes=0).space, config.algo.gamma
+    task = config.task
+    space = stated_space(task) if task.env_id is None else CustomTask(task, 0, episodes=0).space
+    return config.data, space, open_count(task), config.algo.gamma
 
 
 def _report(summary: dict[str, Any]) -> Iterator[str]:

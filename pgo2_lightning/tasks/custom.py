@@ -1,12 +1,18 @@
 """A user's own system: a log, and either a Gymnasium environment or just its action space."""
 
+from typing import Any
+
 import gymnasium as gym
 import numpy as np
 
 from pgo2_lightning.data.config import DataConfig
+from pgo2_lightning.data.doubts import refuse_doubtful
+from pgo2_lightning.data.loading import load_numbered
 from pgo2_lightning.data.spaces import ActionSpace, BoxActions, DiscreteActions
+from pgo2_lightning.data.transitions import Transitions
 from pgo2_lightning.errors import UserError
 from pgo2_lightning.tasks.config import TaskConfig
+from pgo2_lightning.tasks.dict_order import logged_order, own_order
 from pgo2_lightning.tasks.task import Start, Task
 
 # Some environments write float32's largest number for "no bound".
@@ -21,8 +27,11 @@ class CustomTask(Task):
         self.has_env = config.env_id is not None
         self.seeds = range(first_seed, first_seed + episodes)
         stated = stated_space(config)
+        self._order: list[int] | None = None  # of the log's columns; see `dict_order`
+        self._recalled = False
         if self.has_env:
             with self.make_env() as env:
+                self._observed = env.env.observation_space
                 self.state_size = int(np.prod(env.observation_space.shape or ()))
                 self.space = _space_of(env.action_space) if stated is None else stated
                 _check_within(self.space, env.action_space)
@@ -34,10 +43,31 @@ class CustomTask(Task):
                 "or task.action_count."
             )
 
-    def make_env(self) -> gym.Env:
+    def read_log(self) -> Transitions:
+        count = open_count(self.config)
+        if count is None or self._recalled:
+            log = super().read_log()
+        else:
+            log, self.space = load_numbered(self.data, count)
+        refuse_doubtful(log, self.data.columns)
+        if self.has_env and not self._recalled:
+            self._order = logged_order(self._observed, log)
+        return log
+
+    def settled(self) -> dict[str, Any]:
+        as_sorted = self._order is None or self._order == sorted(self._order)
+        return {} if as_sorted else {"observation_order": self._order}
+
+    def recall(self, spaces: dict[str, Any]) -> None:
+        self._recalled = True
+        self._order = spaces.get("observation_order", [*range(self.state_size or 0)])
+        if open_count(self.config) and "count" in spaces["actions"]:
+            self.space = DiscreteActions(**spaces["actions"])
+
+    def make_env(self) -> "_AsLogged":
         assert self.config.env_id is not None
         try:
-            return _AsLogged(gym.make(self.config.env_id, **self.config.env_kwargs))
+            return _AsLogged(gym.make(self.config.env_id, **self.config.env_kwargs), self._order)
         except (gym.error.Error, ImportError, TypeError) as error:
             raise UserError(f"task.env_id={self.config.env_id}: {error}") from error
 
@@ -50,17 +80,15 @@ class CustomTask(Task):
 class _AsLogged(gym.ObservationWrapper):
     """Observations as a log holds them, in one float32 row; actions as the environment wants."""
 
-    def __init__(self, env: gym.Env) -> None:
+    def __init__(self, env: gym.Env, order: list[int] | None) -> None:
         super().__init__(env)
-        size = _row_size(env.observation_space)
-        self.observation_space = gym.spaces.Box(-np.inf, np.inf, (size,), np.float32)
+        order = own_order(env.observation_space) if order is None else order
+        self.observation_space = gym.spaces.Box(-np.inf, np.inf, (len(order),), np.float32)
+        self._order = None if order == sorted(order) else np.array(order)
 
     def observation(self, observation: object) -> np.ndarray:
-        if isinstance(observation, dict):
-            observation = tuple(observation[key] for key in sorted(observation))
-        if isinstance(observation, tuple):
-            return np.concatenate([self.observation(part) for part in observation])
-        return np.array(observation, dtype=np.float32).ravel()
+        row = _sorted_row(observation)
+        return row if self._order is None else row[self._order]
 
     def step(self, action: object) -> tuple:
         space = self.action_space
@@ -74,14 +102,12 @@ class _AsLogged(gym.ObservationWrapper):
         return observation, np.asarray(reward, dtype=float).item(), *rest
 
 
-def _row_size(space: gym.Space) -> int:
-    if isinstance(space, gym.spaces.Dict):
-        return sum(map(_row_size, space.values()))
-    if isinstance(space, gym.spaces.Tuple):
-        return sum(map(_row_size, space))
-    if space.shape is None:
-        raise UserError(f"Observations must be numbers of a fixed shape, not {space}.")
-    return int(np.prod(space.shape))
+def _sorted_row(observation: object) -> np.ndarray:
+    if isinstance(observation, dict):
+        observation = tuple(observation[key] for key in sorted(observation))
+    if isinstance(observation, tuple):
+        return np.concatenate([_sorted_row(part) for part in observation])
+    return np.array(observation, dtype=np.float32).ravel()
 
 
 def _space_of(space: gym.Space) -> ActionSpace:
@@ -113,12 +139,19 @@ def _check_within(ours: ActionSpace, theirs: gym.Space) -> None:
         )
 
 
+def open_count(config: TaskConfig) -> int | None:
+    """The number of discrete actions, if only the log can say what the first one is called."""
+    return config.action_count if config.env_id is None and config.action_low is None else None
+
+
 def stated_space(config: TaskConfig) -> ActionSpace | None:
     low, high = config.action_low, config.action_high
     if config.action_count is not None:
-        if low is not None or high is not None:
+        if high is not None:
             raise UserError("Set task.action_count, or task.action_low and action_high; not both.")
-        return DiscreteActions(config.action_count)
+        if low is not None and (len(low) != 1 or low[0] % 1):
+            raise UserError("With task.action_count, task.action_low is one whole number.")
+        return DiscreteActions(config.action_count, int(low[0]) if low else 0)
     if low is None and high is None:
         return None
     if not low or not high or len(low) != len(high):
