@@ -18,6 +18,9 @@ _FARTHEST_STATE = 1e3
 # The spread of the log's returns, in the critic's units.
 _VALUE_SPREAD = 2.0
 _SAMPLED_IMAGES = 500
+_SAMPLED_ROWS = 20_000
+# In widths of a column's middle 96%. A normal column's fence is 14 deviations out.
+_FENCE = 3
 
 
 @dataclass(frozen=True)
@@ -83,7 +86,7 @@ class Units(nn.Module):
         self.value = value
         self.discrete = isinstance(space, DiscreteActions)
         self.action_size = space.count if isinstance(space, DiscreteActions) else len(space.low)
-        self.constant_columns: list[int] = []  # known only while fitting
+        self.constant_columns: list[int] = []  # which the log never varied
         self.encoder = None
         self.register_buffer("mean", torch.zeros(state_shape))
         self.register_buffer("spread", torch.ones(state_shape))
@@ -100,8 +103,7 @@ class Units(nn.Module):
             units.mean.copy_(images.mean(0))
             units.spread.fill_(float((images - units.mean).abs().max()) / 4 or 1.0)
             return units
-        mean = log.observations.mean(0, dtype=np.float64)
-        spread = log.observations.std(0, dtype=np.float64)
+        mean, spread = _moments(log.observations)
         constant = spread <= 1e-7 * np.abs(mean)
         units.constant_columns = np.flatnonzero(constant).tolist()
         units.mean.copy_(torch.from_numpy(mean))
@@ -116,6 +118,13 @@ class Units(nn.Module):
             return states
         with torch.no_grad():
             return self.encoder(states)
+
+    def varied(self, states: Tensor) -> Tensor:
+        """With each constant column at its logged value: no weight on one has been trained."""
+        if not self.constant_columns or self.encoder is not None:
+            return states
+        constant = set(self.constant_columns)
+        return states * states.new_tensor([i not in constant for i in range(len(self.mean))])
 
     def action(self, user_actions: Tensor) -> Tensor:
         if isinstance(self.space, DiscreteActions):
@@ -147,16 +156,35 @@ class Units(nn.Module):
             "state_shape": list(self.state_shape),
             "space": asdict(self.space),
             "value": asdict(self.value),
+            "constant_columns": self.constant_columns,
         }
 
     @classmethod
     def rebuild(cls, description: dict[str, Any]) -> "Units":
         space = description["space"]
-        return cls(
+        units = cls(
             tuple(description["state_shape"]),
             DiscreteActions(**space) if "count" in space else BoxActions(**space),
             ValueScale(**description["value"]),
         )
+        units.constant_columns = list(description.get("constant_columns", ()))
+        return units
+
+
+def _moments(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each column's mean and deviation, winsorised so that a few wild values do not set them."""
+    sample = values[:: len(values) // _SAMPLED_ROWS + 1].astype(np.float64)
+    low, high = np.quantile(sample, [0.02, 0.98], axis=0)
+    # In a column that mostly rests, the rare values are all that there is to learn from.
+    margin = np.where(high > low, _FENCE * (high - low), np.inf)
+    low, high = low - margin, high + margin
+    mean, spread = values.mean(0, dtype=np.float64), values.std(0, dtype=np.float64)
+    for column in map(tuple, np.argwhere((values.min(0) < low) | (values.max(0) > high))):
+        fenced = values[:, *column].astype(np.float64).clip(low[column], high[column])
+        # A tail that barely moves the deviation is left as it is.
+        if spread[column] > 2 * fenced.std():
+            mean[column], spread[column] = fenced.mean(), fenced.std()
+    return mean, spread
 
 
 def _rounded_inward(bounds: tuple[float, ...], toward: tuple[float, ...]) -> Tensor:
