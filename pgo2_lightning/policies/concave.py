@@ -24,6 +24,7 @@ class ConcavePolicy(Policy):
         self.network = PGO2Network(units.state_shape, units.action_size, units.discrete, model)
         if isinstance(self.network.encoder, nn.Flatten):
             self.network.ignore_inputs(units.constant_columns)
+            self.learns_constants = True
 
     def choose(self, states: Tensor) -> Tensor:
         objective = self.network.objective(self.network.encode(states))

@@ -37,13 +37,18 @@ class Policy(nn.Module):
     They must be plain values, from which it builds tensors of the same shapes.
     """
 
+    # True if its weights on the log's constant columns start at zero, and only queries move them.
+    learns_constants = False
+
     def __init__(self, units: Units, model: ModelConfig, **settings: Any) -> None:
         super().__init__()
         self.units, self.model, self.settings = units, model, settings
 
     def forward(self, observations: Tensor) -> Tensor:
         """A float32 batch of observations to their actions. This is what gets exported."""
-        return self.units.user_action(self.choose(self.units.state(observations)))
+        states = self.units.state(observations)
+        states = states if self.learns_constants else self.units.varied(states)
+        return self.units.user_action(self.choose(states))
 
     def choose(self, states: Tensor) -> Tensor:
         """The same choice in the networks' units: within [−1, 1], or one-hot."""
@@ -57,7 +62,7 @@ class Policy(nn.Module):
         except (TypeError, ValueError) as error:
             raise UserError(
                 "An observation is a row of numbers in the log's column order; "
-                "join a dict's values in the sorted order of its keys."
+                "join a dict's values in that order."
             ) from error
         single = array.shape == shape or (array.ndim == 0 and shape == (1,))
         if not single and array.shape[1:] != shape:
