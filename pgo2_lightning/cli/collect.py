@@ -134,9 +134,12 @@ def _load_actor(policy: str, env: "gym.Env") -> "Actor | None":
         return None
     if Path(policy).is_dir():
         import pgo2_lightning
+        from pgo2_lightning.runs.folder import RunFolder
         from pgo2_lightning.tasks.recording import on_flat_observations
 
-        return on_flat_observations(pgo2_lightning.load_policy(policy).act, env.observation_space)
+        act, folder = pgo2_lightning.load_policy(policy).act, RunFolder(policy)
+        order = folder.read_spaces().get("observation_order") if folder.spaces.exists() else None
+        return on_flat_observations(act, env.observation_space, order)
     if ":" not in policy:
         raise UserError(f"--policy {policy} is not random, a run folder or module:callable.")
     try:

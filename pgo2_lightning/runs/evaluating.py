@@ -50,7 +50,7 @@ def evaluate_run(
         method = "fitted-q" if obstacle else "rollouts"
     report: dict[str, Any] = {"policy": name, "method": method}
     if method == "rollouts":
-        return report | _by_rollouts(policy, config)
+        return report | _by_rollouts(policy, config, folder)
     if is_image(policy.units.state_shape):
         raise Unsuited(f"--method {method} does not suit images: nearness in pixels means little.")
     log, settings = (
@@ -77,10 +77,10 @@ def _obstacle_to_rollouts(config: Config) -> str | None:
     return None if config.evaluation.episodes else "it has evaluation.episodes=0"
 
 
-def _by_rollouts(policy: Policy, config: Config) -> dict[str, Any]:
+def _by_rollouts(policy: Policy, config: Config, folder: RunFolder) -> dict[str, Any]:
     from pgo2_lightning.runs.inputs import make_task  # which brings in Lightning
 
-    task, sets, warnings = make_task(config), {}, []
+    task, sets, warnings = make_task(config, folder), {}, []
     gamma = policy.units.value.gamma
     for name, starts in chosen_starts(task, config.evaluation.max_starts).items():
         episodes = roll_out(policy.act, task.make_env, starts, config.evaluation.max_steps)

@@ -38,11 +38,17 @@ class Inputs:
     callbacks: list[Callback]
 
 
-def make_task(config: Config) -> Task:
+def make_task(config: Config, folder: RunFolder | None = None) -> Task:
+    """Given a run's folder, a user's task keeps the numbers and columns that the run began with."""
     if config.task.name == "custom":
-        return CustomTask(
+        task = CustomTask(
             config.task, config.evaluation.first_seed, config.evaluation.episodes, config.data
         )
+        if folder is not None and not folder.spaces.exists() and config.offline.from_run:
+            folder = RunFolder(config.offline.from_run)
+        if folder is not None and folder.spaces.exists():
+            task.recall(folder.read_spaces())
+        return task
     return task_class(config.task.name)(config.task, config.seed, config.data)
 
 
@@ -55,7 +61,7 @@ def read_inputs(config: Config, folder: RunFolder) -> Inputs:
     if config.datamodule is not None:
         datamodule = load_plugin("datamodule", config.datamodule, OfflineDataModule)
 
-    task = make_task(config)
+    task = make_task(config, folder)
     if config.online.control and not task.has_env:
         raise UserError("online.control needs an environment: set task.env_id.")
     expert = find_expert(config, task)
@@ -77,7 +83,7 @@ def _callback(name: str, spec: Any) -> Callback:
 
 
 def _read_log(config: Config, folder: RunFolder, task: Task) -> Transitions:
-    if folder.log.exists():
+    if folder.log.exists() and folder.spaces.exists():
         return open_log(folder.log)
     log = task.make_log() if config.data.path is None else task.read_log()
     if task.state_size not in (None, log.observations[0].size):

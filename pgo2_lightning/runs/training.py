@@ -90,5 +90,6 @@ def _write_inputs(config: Config, folder: RunFolder, inputs: Inputs) -> None:
         "observation_names": inputs.log.observation_names,
         "action_names": inputs.log.action_names,
         "actions": asdict(inputs.task.space),
+        **inputs.task.settled(),
     }
     write_json(folder.spaces, spaces)

@@ -15,7 +15,7 @@ class TaskConfig:
     log_rows: int | None = None  # rows to generate, before the shift; null for the benchmark's
     env_id: str | None = None  # custom: a Gymnasium id; `module:id` imports the module first
     env_kwargs: dict[str, Any] = field(default_factory=dict)  # custom: passed to gymnasium.make
-    action_low: list[float] | None = None  # custom: bounds of continuous actions
+    action_low: list[float] | None = None  # custom: lower bounds, or the first discrete action
     action_high: list[float] | None = None  # custom: the upper bounds, in the same order
-    action_count: int | None = None  # custom: discrete actions 0 to count − 1
+    action_count: int | None = None  # custom: how many discrete actions, numbered as in the log
     restore_state: bool = True  # on resume; set false if the environment drives real hardware

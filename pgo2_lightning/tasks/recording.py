@@ -63,9 +63,10 @@ def record_episodes(
         )
 
 
-def on_flat_observations(act: Actor, space: gym.Space) -> Actor:
+def on_flat_observations(act: Actor, space: gym.Space, order: list[int] | None = None) -> Actor:
     """An actor for a policy that was trained on a log, and so takes a log's flat rows."""
-    return lambda observation: act(flatten_batch(_batch(space, [observation]))[0])
+    columns = order or slice(None)
+    return lambda observation: act(flatten_batch(_batch(space, [observation]))[0, columns])
 
 
 def _choose(
