@@ -39,6 +39,7 @@ def find_clock(rows: Rows, named: bool) -> Clock | None:
     found: dict[str, list[Clock]] = {"number": [], "date": [], "time of day": []}
     for name, cells in rows.clocks.items():
         kind, times = _read(cells)
+        times = times.copy()  # pandas lends its own
         if np.isfinite(times).mean() > 0.5:
             certain = named or (kind != "number" and _has_usual_name(name))
             found[kind].append(Clock((name,), times, certain))

@@ -31,10 +31,17 @@ def _fill_unreadable(rows: Rows, clock: Clock) -> None:
     known = np.isfinite(clock.times)
     if known.all():
         return
-    times, places = clock.times[known], np.arange(len(rows))
-    clock.times = np.interp(places, places[known], times)
-    if clock.certain and not _direction(np.diff(times)):
-        clock.times[~known] = times.max() + 1 + places[~known]
+    steps, places = np.diff(clock.times[known]), np.arange(len(rows))
+    if direction := _direction(steps):
+        times, read = clock.times[::direction], known[::direction]
+        before = np.maximum.accumulate(np.where(read, places, read.argmax()))
+        onward = times[before] + (places - before) * np.median(np.abs(steps))
+        between = np.interp(places, places[read], times[read])
+        # The following row may begin another episode, on a clock that starts again.
+        times[:] = np.where(between > times[before], np.minimum(between, onward), onward)
+        return
+    clock.times = np.where(known, clock.times, clock.times[known].max() + 1 + places)
+    if clock.certain:
         rows.values["observations"][~known] = np.inf
         fault = f"its time, in column {listing(clock.names)}, is missing or unreadable"
         rows.unreadable[int(rows.numbers[known.argmin()]), ""] = fault

@@ -87,6 +87,16 @@ def test_shuffled_episodes_with_a_step_count_come_back(read):
     assert_true_steps(log, CLEAN)
 
 
+@pytest.mark.parametrize("direction", [1, -1])
+def test_a_final_observation_with_no_time_stays_last(direction, read):
+    frame = UNTIMED.assign(episode=UNTIMED.index // 25, step=UNTIMED.index % 25)
+    frame[["action", "reward", "step"]] = frame[["action", "reward", "step"]].mask(frame.step == 24)
+    log = read(frame[::direction])
+    assert (len(log), log.truncated.sum()) == (384, 16)
+    assert not any("gap" in note for note in log.notes)
+    assert_true_steps(log, CLEAN)
+
+
 def assert_true_steps(log, *frames):
     true = {
         tuple(step)
