@@ -32,14 +32,17 @@ def command_line(
     seeds: list[int],
     tasks: Sequence[str] = (),
     variants: Collection[str] = (),
+    usual_tasks: Sequence[str] = (),
+    usual_variants: Sequence[str] = (),
 ) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--seeds", type=int, nargs="+", default=seeds)
     if tasks:
-        parser.add_argument("--tasks", nargs="+", choices=tasks, default=tasks)
+        parser.add_argument("--tasks", nargs="+", choices=tasks, default=usual_tasks or tasks)
     if variants:
-        parser.add_argument("--variants", nargs="+", choices=variants, default=variants)
+        parser.add_argument("--variants", nargs="+", choices=variants, default=usual_variants or variants)
     parser.add_argument("--work", type=Path, default=Path("runs/benchmarks"))
+    parser.add_argument("--results", type=Path, default=RESULTS)
     parser.add_argument("--again", action="store_true", help="measure stored cells again")
     return parser.parse_args()
 
@@ -48,7 +51,7 @@ class Cells:
     """A result file. Several processes may fill it at once, each with its own seeds."""
 
     def __init__(self, name: str, arguments: argparse.Namespace) -> None:
-        self.path = RESULTS / f"{name}.json"
+        self.path = arguments.results / f"{name}.json"
         self.work = arguments.work / name
         self.again = arguments.again
         self.work.mkdir(parents=True, exist_ok=True)

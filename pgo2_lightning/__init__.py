@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from pgo2_lightning.data.transitions import Transitions
     from pgo2_lightning.errors import UserError
     from pgo2_lightning.runs.campaign import QueryCampaign
-    from pgo2_lightning.runs.loading import load_policy
+    from pgo2_lightning.runs.loading import load_dynamics, load_policy
 
 # Loaded on first use, so that `pgo2 --help` and `pgo2 status` do not wait for torch.
 _HOMES = {
@@ -16,10 +16,18 @@ _HOMES = {
     "Transitions": "data.transitions",
     "load_transitions": "data.loading",
     "load_policy": "runs.loading",
+    "load_dynamics": "runs.loading",
     "QueryCampaign": "runs.campaign",
 }
 
-__all__ = ["QueryCampaign", "Transitions", "UserError", "load_policy", "load_transitions"]
+__all__ = [
+    "QueryCampaign",
+    "Transitions",
+    "UserError",
+    "load_dynamics",
+    "load_policy",
+    "load_transitions",
+]
 
 
 def __getattr__(name: str) -> Any:

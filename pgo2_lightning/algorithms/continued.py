@@ -1,6 +1,5 @@
 """The online phase of a baseline: act by its own exploration, and go on training."""
 
-from collections.abc import Callable
 from math import prod
 from typing import Any
 
@@ -14,9 +13,9 @@ from pgo2_lightning.algorithms.registry import entry_of
 from pgo2_lightning.data.spaces import DiscreteActions
 from pgo2_lightning.policies.batch import Batch
 from pgo2_lightning.policies.policy import Policy
+from pgo2_lightning.queries.acceptance import Verdict
 from pgo2_lightning.queries.base import Learner, Proposal
-from pgo2_lightning.queries.final_fit import FinalFit
-from pgo2_lightning.queries.guard import Verdict
+from pgo2_lightning.queries.final_fit import FinalFit, Run
 from pgo2_lightning.queries.support import Support
 from pgo2_lightning.seeding import Noise, stream
 
@@ -69,7 +68,9 @@ class ContinuedTraining(Learner):
             figures = self.algorithm.learn_online(self.asked[: self.learned], noise)
         return {f"online/{tag.replace('/', '_')}": value.detach() for tag, value in figures.items()}
 
-    def finalise(self, run: Callable[[FinalFit], None] = FinalFit.run) -> tuple[Policy, Verdict]:
+    def finalise(
+        self, run: Run = FinalFit.run, current: Policy | None = None
+    ) -> tuple[Policy, Verdict]:
         if not self.policy.is_finite():
             return self.policy, Verdict(False, "the update diverged")
         return self.policy, Verdict(True, "this method goes on training, and has no guard")

@@ -13,6 +13,8 @@ AS_PRINTED: Settings = {
     "model.dueling": False,
     "model.fourier_features": 0,
     "metric.gamma": None,
+    "dynamics.policy_steps": 0,
+    "online.strategy": "pseudometric",
     "online.avoid_repeats": False,
     "online.final_fit": "td",
     "online.spread": False,

@@ -16,7 +16,7 @@ from pgo2_lightning.evaluation.rollouts import chosen_starts, roll_out
 from pgo2_lightning.policies.concave import ConcavePolicy
 from pgo2_lightning.policies.policy import Policy
 from pgo2_lightning.policies.units import discounted_returns
-from pgo2_lightning.queries.lessons import Answers
+from pgo2_lightning.queries.distillation import Answers
 from pgo2_lightning.tasks.task import Start, Task
 
 Measures = dict[str, dict[str, float | None]]  # for each set of starts

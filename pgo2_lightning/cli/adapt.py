@@ -15,12 +15,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     from pgo2_lightning.data.rows import counted
     from pgo2_lightning.runs.campaign import QueryCampaign
+    from pgo2_lightning.runs.campaign_reports import learned
 
     adapted = QueryCampaign(arguments.run).adapt()
     verdict = "accepted" if adapted.accepted else "declined"
     lines = [
         f"Update from {counted(adapted.queries, 'query', 'queries')} {verdict}: {adapted.reason}.",
         *(f"  {name}: {value:.4g}" for name, value in adapted.checks.items()),
+        *learned(vars(adapted)),
         f"The current policy is still {adapted.policy}."
         if adapted.policy == adapted.previous
         else f"The current policy is now {adapted.policy}; {adapted.previous} is kept.",

@@ -61,6 +61,9 @@ class Batch:
     def __add__(self, other: "Batch") -> "Batch":
         return Batch(*map(torch.cat, zip(self._columns(), other._columns(), strict=True)))
 
+    def to(self, device: torch.device | str) -> "Batch":
+        return Batch(*(column.to(device) for column in self._columns()))
+
     def sample(self, count: int, generator: torch.Generator) -> "Batch":
         return self[
             torch.randint(len(self), (count,), generator=generator, device=generator.device)

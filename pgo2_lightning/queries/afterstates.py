@@ -1,25 +1,31 @@
-"""Lessons far from the log, where its values mean nothing, for a system that pays at once.
+"""Far from the log, where its values mean nothing, plan one step ahead if the system pays at once.
 
 The reward is regressed on the *afterstate*: where the actions so far, and this one, have steered
 the system. So a query teaches the same whether an earlier action or its own took it there.
 """
 
+import math
+from collections.abc import Callable
 from dataclasses import replace
+from functools import cached_property
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize, pad
 
+from pgo2_lightning.dynamics.trend import Trend
 from pgo2_lightning.policies.batch import Batch
 from pgo2_lightning.policies.concave import ConcavePolicy
+from pgo2_lightning.queries.config import OnlineConfig
 from pgo2_lightning.queries.correction import MOST_QUERIES
-from pgo2_lightning.queries.evidence import Evidence
+from pgo2_lightning.queries.distillation import Answers, Targets
 from pgo2_lightning.queries.gaussian_process import GaussianProcess
-from pgo2_lightning.queries.lessons import Answers, Lessons
-from pgo2_lightning.queries.moves import UsualMoves
 from pgo2_lightning.queries.support import Support, state_distances
+from pgo2_lightning.seeding import stream
 
+_FEWEST, _REFIT_EVERY, _MOSTLY = 8, 4, 0.75  # queries; and the share that must lie outside the log
+_NATS = 7.0  # by which the action terms must lower the leave-one-out error
 _AT_ONCE = 0.3  # the least share of an action's advantage that its own reward must pay
 # A short run of queries follows one path, and shows that actions matter well before it shows where
 # each is best: left-out queries are predicted from their neighbours in time.
@@ -37,7 +43,7 @@ def pays_at_once(offline: ConcavePolicy, log: Batch) -> bool:
     objective = network.objective(network.encode(rows.states))
     taken, usual = (objective.q(a)[:, 0, 0] for a in (rows.actions[:, None], objective.prior))
     advantages = (taken - usual) * offline.units.value.scale
-    controls = pad(torch.cat([rows.states.flatten(1), usual[:, None]], 1), (0, 1), value=1).double()
+    controls = pad(torch.cat([rows.states, usual[:, None]], 1), (0, 1), value=1).double()
     both = torch.stack([advantages, rows.rewards], 1).double()
     ridge = 1e-6 * len(rows) * torch.eye(controls.shape[1]).to(controls)
     left = both - controls @ torch.linalg.solve(controls.T @ controls + ridge, controls.T @ both)
@@ -78,16 +84,18 @@ class AfterstateCorrection:
         self,
         offline: ConcavePolicy,
         queries: Batch,
-        moves: UsualMoves,
+        trend: Trend,
         support: Support,
         spread: bool,
     ) -> None:
-        self.offline, self.moves, self.support, self.spread = offline, moves, support, spread
+        self.offline, self.trend, self.support, self.spread = offline, trend, support, spread
         self.queries = queries = queries[-MOST_QUERIES:]
-        self.centre = (moves.positions(queries.states.flatten(1))[0] + queries.actions).median(0)[0]
+        self.centre = (trend.positions(queries.states)[0] + queries.actions).median(0)[0]
         inputs, rewards = self._inputs(queries.states, queries.actions), queries.rewards.double()
         self.model = RewardModel(inputs, rewards, action_terms=True)
-        self.evidence = Evidence.of(self.model, RewardModel(inputs, rewards, action_terms=False), 1)
+        null = RewardModel(inputs, rewards, action_terms=False)
+        self.error, self.null_error = (each.leave_one_out_error() for each in (self.model, null))
+        self.evident = self.error < self.null_error * math.exp(-_NATS / len(queries))
 
     def improve(self, states: Tensor) -> tuple[Answers, Tensor]:
         """The corrected answers, and each one's step from the offline action."""
@@ -102,31 +110,37 @@ class AfterstateCorrection:
         actions = torch.where(better[:, None], actions, current.actions)
         return current._replace(actions=actions), actions - current.actions
 
-    def lessons(self, log: Batch, generator: torch.Generator) -> Lessons:
+    def targets(self, log: Batch, generator: torch.Generator) -> Targets:
         """About the queries' states, as the log's states vary and as other actions would lead."""
         around = self.queries.sample(_AROUND, generator).states
         first, second = (log.sample(_AROUND, generator).states for _ in range(2))
-        pushes = torch.randn(_AROUND, len(self.moves.by_action), generator=generator).to(around)
+        pushes = torch.randn(_AROUND, len(self.trend.by_action), generator=generator).to(around)
         shifts = _ELSEWHERE * (first - second)
-        shifts += (_OTHER_MOVES * pushes @ self.moves.by_action).view_as(around)
+        shifts += _OTHER_MOVES * pushes @ self.trend.by_action
         share = self.spread * torch.rand(_AROUND, generator=generator).to(around)
-        around = around + (share * shifts.movedim(0, -1)).movedim(-1, 0)
+        around = around + share[:, None] * shifts
         parts = [self.improve(part)[0] for part in around[self._is_ours(around)].split(_CHUNK)]
         taught = Answers(*map(torch.cat, zip(*parts, strict=True)))
-        lessons = Lessons.beside_log(taught, self.offline, log, generator)
-        return replace(lessons, doubt=self._doubt(), figures=self.evidence.figures)
+        targets = Targets.beside_log(taught, self.offline, log, generator)
+        figures = {"loo_error": self.error, "loo_error_null": self.null_error}
+        return replace(targets, objection=self._objection(), figures=figures)
 
-    def _doubt(self) -> str | None:
+    def _objection(self) -> str | None:
         count, size = self.queries.actions.shape
         if count < (needed := min(_FOR_EACH_ACTION * size, MOST_QUERIES)):
             return (
                 f"outside the log, it takes {needed} queries to place {size} actions, not {count}"
             )
-        return self.evidence.doubt
+        if self.evident:
+            return None
+        return (
+            "the queries give no clear sign that other actions are better: their leave-one-out "
+            f"error is {self.error:.3g} with the action and {self.null_error:.3g} without"
+        )
 
     def _is_ours(self, states: Tensor) -> Tensor:
         """Whether each state is nearer to a query's than to the log."""
-        to_log = torch.cdist(states.flatten(1), self.support.states[:_COMPARED].flatten(1)).amin(1)
+        to_log = torch.cdist(states, self.support.states[:_COMPARED]).amin(1)
         to_queries = state_distances(states, self.queries.states).amin(1)
         return to_queries < to_log / self.queries.states[0].numel() ** 0.5
 
@@ -136,6 +150,49 @@ class AfterstateCorrection:
         return gain - _CAUTION * self.model.difference_spread(moved, stay)
 
     def _inputs(self, states: Tensor, actions: Tensor) -> Inputs:
-        steered, rest = self.moves.positions(states.flatten(1))
+        steered, rest = self.trend.positions(states)
         parts = rest / rest.shape[1] ** 0.5, steered + actions - self.centre, actions
         return Inputs(*(part.double() for part in parts))
+
+
+class AfterstatePlanner:
+    def __init__(
+        self,
+        offline: ConcavePolicy,
+        config: OnlineConfig,
+        seed: int,
+        log: Batch,
+        support: Support,
+        trend: Callable[[], Trend],
+    ) -> None:
+        self.offline, self.config, self.seed = offline, config, seed
+        self.log, self.support, self._trend = log, support, trend
+        self._latest: tuple[int, AfterstateCorrection] | None = None
+
+    @cached_property
+    def suited(self) -> bool:
+        on_a_box = self.config.afterstates and not self.offline.units.discrete
+        return on_a_box and pays_at_once(self.offline, self.log)
+
+    def steer(self, state: Tensor, action: Tensor, queries: Batch, outside: list[bool]) -> Tensor:
+        """That action, moved as the queries so far advise."""
+        if self.support.covers(state) or not self.suited:
+            return action
+        # Afterstates add up, so a choice that errs the same way each time drifts far.
+        own, radius = Answers.of(self.offline, state).actions[0], self.config.explore
+        action = action.clamp(own - radius, own + radius)
+        found = self._correction(queries[: len(queries) // _REFIT_EVERY * _REFIT_EVERY], outside)
+        return action + found.improve(state)[1][0] if found and found.evident else action
+
+    def targets(self, queries: Batch, outside: list[bool]) -> Targets | None:
+        found = self._correction(queries, outside)
+        return found and found.targets(self.log, stream(self.seed, "afterstates"))
+
+    def _correction(self, queries: Batch, outside: list[bool]) -> AfterstateCorrection | None:
+        count = len(queries)
+        if count < _FEWEST or sum(outside[:count]) <= _MOSTLY * count or not self.suited:
+            return None
+        if self._latest is None or self._latest[0] != count:
+            parts = self._trend(), self.support, self.config.spread
+            self._latest = count, AfterstateCorrection(self.offline, queries, *parts)
+        return self._latest[1]

@@ -1,7 +1,6 @@
 """What the query callback and a campaign drive, whichever method is learning."""
 
 import hashlib
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,9 +12,9 @@ from pgo2_lightning.data.transitions import Transitions
 from pgo2_lightning.policies.batch import Batch
 from pgo2_lightning.policies.policy import Policy
 from pgo2_lightning.policies.tensor_files import read_tensors, write_tensors
+from pgo2_lightning.queries.acceptance import Verdict
 from pgo2_lightning.queries.config import OnlineConfig
-from pgo2_lightning.queries.final_fit import FinalFit
-from pgo2_lightning.queries.guard import Verdict
+from pgo2_lightning.queries.final_fit import FinalFit, Run
 from pgo2_lightning.queries.journal import Query
 
 FORMAT = 1
@@ -79,8 +78,10 @@ class Learner:
         """Learn from the first recorded query that it has not yet learned from."""
         raise NotImplementedError
 
-    def finalise(self, run: Callable[[FinalFit], None] = FinalFit.run) -> tuple[Policy, Verdict]:
-        """The adapted policy, and whether to use it. `run` takes a final fit's steps."""
+    def finalise(
+        self, run: Run = FinalFit.run, current: Policy | None = None
+    ) -> tuple[Policy, Verdict]:
+        """The adapted policy, and whether it should replace `current`, or else the offline one."""
         raise NotImplementedError
 
     def state(self) -> dict[str, Any]:

@@ -1,161 +1,213 @@
-"""Lessons where states never recur: one cautious step of policy improvement on the queries."""
+"""The model of the log, corrected by what the queries measured.
+
+Each member gets one posterior draw of how the system differs from it, so that the members agree
+where queries were made and keep their doubts elsewhere. For a change of state f,
+
+    f′(x, a) = f(x, a) + J(x, a)·v·φ(x, a) + w·φ(x, a) + c·f(x, a)
+
+where J is f's Jacobian in the action, present and past. The v terms say that an actuator does
+something else, and hold far from the queries. The reward is corrected likewise, with its gradient
+in J's place: its peak has moved.
+"""
+
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
-from pgo2_lightning.networks.concave import ActionObjective
+from pgo2_lightning.dynamics.ensemble import Ensemble
+from pgo2_lightning.dynamics.networks import directional
+from pgo2_lightning.dynamics.simulator import Outcome, Simulator
 from pgo2_lightning.policies.batch import Batch
-from pgo2_lightning.policies.concave import ConcavePolicy
-from pgo2_lightning.queries.evidence import Evidence
-from pgo2_lightning.queries.lessons import Answers, Lessons
-from pgo2_lightning.queries.support import state_distances
-from pgo2_lightning.queries.surprise import Inputs, SurpriseModel
-from pgo2_lightning.solvers.box import projected_gradient
+from pgo2_lightning.policies.units import Units
+from pgo2_lightning.queries.regression import Draw, Problem, draw
 
-FEWEST_QUERIES = 8
-MOST_QUERIES = 400  # the latest; the cost grows with the cube
-_NEWS = 1.25  # times the log's own surprise; below it, the log is the better witness
-_CAUTION = 1.0  # standard deviations taken off each predicted gain
-_REACH = 0.8  # in standard deviations of the state: beyond it a lesson fades
-_LOG_ROWS, _CHECK_ROWS, _CHUNK = 2048, 512, 256
-_MOVED = 0.01
+MOST_QUERIES = 400  # the latest
+_WAVES = 24  # random Fourier features, which stand for an RBF kernel
+_FINEST = 2e-3  # in typical steps, or in the reward's spread: no reading is taken as more exact
+# Log odds that a term is needed. Offsets and gains are the commonest changes, and a change of an
+# actuator is likelier than one that touches a single column.
+_LIKELY, _POSSIBLE, _RARE, _PER_OUTPUT = -1.0, -4.5, -7.0, -1.0
+_SAME_PLACE = 0.3  # standard deviations, within which a query's ending counts
+
+Embedding = Callable[[Tensor, Tensor], Tensor]  # of (contexts, actions): the kernel's space
 
 
-def surprises(offline: ConcavePolicy, batch: Batch) -> Tensor:
-    """r + γV(s′) − Q(s, a) under the offline critic."""
-    following = Answers.of(offline, batch.next_states).values
-    with torch.no_grad():
-        q = offline.network.objective(offline.network.encode(batch.states)).q
-        expected = q(batch.actions[:, None])[:, 0, 0]
-    return offline.units.value.backup(batch.rewards, following, batch.terminated) - expected
-
-
-def usual_surprise(offline: ConcavePolicy, log: Batch) -> tuple[Tensor, Tensor]:
-    """Its spread and its mean on the log. An optimistic value makes the mean negative."""
-    return torch.std_mean(surprises(offline, log[:: len(log) // 512 + 1]), correction=0)
-
-
-class Correction:
-    """Learns how each action's worth differs from what the offline policy believed."""
-
+class Corrected(Simulator):
     def __init__(
         self,
-        offline: ConcavePolicy,
-        queries: Batch,
+        model: Ensemble,
+        units: Units,
         log: Batch,
-        spread: bool,
-        outside: bool = False,
+        queries: Batch,
+        generator: torch.Generator,
+        embed: Embedding | None = None,
     ) -> None:
-        """`outside` says that most of the queries lie outside the log."""
-        self.offline = offline
-        self.queries = queries = queries[-MOST_QUERIES:]
-        self.reach = _REACH if spread else 1e-3
-        with torch.no_grad():
-            psi = offline.network.psi(offline.network.encode(log.states[:: len(log) // 256 + 1]))
-            # Where Ψ cannot tell the log's states apart, its rounding must not pass for distance.
-            floor = 1e-3 * float(psi.norm(dim=-1).mean()) + 1e-9
-            self._psi_unit = max(float(torch.cdist(psi, psi).mean()) + 1e-9, floor)
-            here = _Place(self, queries.states)
-            inputs = Inputs(*(x[:, 0] for x in here.inputs(queries.actions[:, None])))
-        # The pull stands in for ignorance of far actions, so it is part of what was believed.
-        found = surprises(offline, queries)
-        targets = found.double() - inputs.claims[:, 1]
-        self.model = SurpriseModel(inputs, targets, action_terms=True)
-        null = SurpriseModel(inputs, targets, action_terms=False)
-        self.evidence = Evidence.of(self.model, null, offline.units.value.scale)
-        usual, level = usual_surprise(offline, log)
-        news = (found - level).abs() / usual
-        if self.evidence.doubt is None and news.square().mean().sqrt() < _NEWS:
-            doubt = "the queries surprise the critic no more than the log's own rows do"
-            self.evidence = self.evidence._replace(doubt=doubt)
-        # Outside the log a few wild errors of the critic pass for news. Later queries may still
-        # follow such a lesson, which tests it, but the policy is not taught it.
-        self._doubt = self.evidence.doubt
-        if self._doubt is None and outside and news.median() < _NEWS:
-            self._doubt = (
-                "most queries surprise the critic no more than the log's own rows do, and outside "
-                "the log the rest may be its own errors"
-            )
-
-    @torch.no_grad()
-    def improve(self, states: Tensor) -> tuple[Answers, Tensor]:
-        """The corrected answers, and each one's step from the offline action."""
-        here = _Place(self, states)
-        stay = here.current.actions[:, None]
-        nearness = (
-            -((state_distances(states, self.queries.states).amin(1) / self.reach) ** 4)
-        ).exp()
-        if self.offline.units.discrete:
-            candidates = self.offline.network.every_action().expand(len(states), -1, -1)
-        else:
-            shares = torch.linspace(0, 1, 17, device=states.device)[:, None]
-            candidates = stay + shares * (self._summit(here) - stay)
-        worth, staying = here.worth(candidates), here.worth(stay)
-        doubt = self.model.difference_spread(here.inputs(candidates), here.inputs(stay))
-        best = (worth - staying - _CAUTION * doubt).argmax(1)
-        rows = torch.arange(len(states), device=states.device)
-        if self.offline.units.discrete:
-            nearness = nearness.round()
-        step = nearness[:, None] * (candidates[rows, best] - stay[:, 0])
-        values = here.current.values + nearness * worth[rows, best].float()
-        return Answers(states, stay[:, 0] + step, values), step
-
-    def lessons(self, log: Batch, generator: torch.Generator) -> Lessons:
-        visited = self.queries.states
-        copies = visited.repeat_interleave(_LOG_ROWS // 4 // len(visited) + 1, dim=0)
-        around = copies + self.reach / 3 * torch.randn(copies.shape, generator=generator).to(copies)
-        logged = log.sample(_CHECK_ROWS + _LOG_ROWS, generator).states
-        parts = [self.improve(part) for part in torch.cat([logged, visited, around]).split(_CHUNK)]
-        answers = Answers(*map(torch.cat, zip(*(part[0] for part in parts), strict=True)))
-        moved = torch.cat([part[1] for part in parts]).abs().amax(1) > _MOVED
-        for_check = torch.arange(len(moved), device=moved.device) < _CHECK_ROWS
-        return Lessons(
-            taught=answers.take(moved & ~for_check),
-            held=answers.take(~moved & ~for_check),
-            check=answers.take(for_check),
-            doubt=self._doubt,
-            figures=self.evidence.figures,
+        super().__init__(model, log, queries)
+        self.steps = steps = model.layout.steps(queries)[-MOST_QUERIES:]
+        self._embed, self.unit = embed or self.places, units.value.reward_spread
+        self._mean_reward = log.rewards.mean()
+        self._zero = torch.zeros(units.action_size)
+        if not units.discrete:  # so that one weight can say "a share of its old effect"
+            self._zero = units.action(self._zero).clamp(-1, 1)
+        size = self._embed(steps.contexts, steps.actions).shape[-1]
+        self._waves = _Waves(model.members, size, generator)
+        self._reward_waves = _Waves(
+            model.members, self.layout.modelled + len(self._zero), generator
         )
+        self.of_changes, changes = self._fit_changes(generator)
+        self.of_rewards, rewards = self._fit_rewards(generator)
+        # For each query and each column, with the reward last and in its spread:
+        self.errors = torch.cat([changes, rewards], 1).mT  # of each member, uncorrected
+        self.fitted = torch.cat([self.of_changes.fitted, self.of_rewards.fitted], 1).mT
+        self.left = (self.errors - self.fitted).median(0).values
+        self.usual = torch.cat([model.residuals[:, :-1], model.residuals[:, -1:] / self.unit], 1)
+        self.misfit = max(self.misfit, self._unexplained())
+        self._asked = model.transitions_of(steps)
+        expected = model.ending(model.each(self._asked))
+        self._surprising_ends = steps.terminated.float() - expected
 
-    def _summit(self, here: "_Place") -> Tensor:
-        """The best action by the posterior mean, no farther out than the queries have tried."""
-        tried = self.model.inputs.offset.float()
-        stay = here.current.actions[:, None]
-        low = (stay + tried.amin(0).clamp(max=0)).clamp(min=-1)
-        high = (stay + tried.amax(0).clamp(min=0)).clamp(max=1)
+    def change(self, contexts: Tensor, actions: Tensor) -> Tensor:
+        terms, weights = self._terms(contexts, actions), self.of_changes
+        shifts = self._actuator_terms(terms, contexts) @ weights.shared.view(
+            len(terms), 1, -1, actions.shape[-1]
+        )
+        plain, shifted = directional(self._change, *self._joined(contexts, actions, shifts))
+        own = weights.own[..., 1:].mT
+        return shifted + weights.own[:, None, :, 0] * plain + self._with_past(terms, contexts) @ own
 
-        @torch.enable_grad()
-        def ascend(actions: Tensor) -> tuple[Tensor, Tensor]:
-            actions = actions.detach().requires_grad_()
-            worth = here.worth(actions)
-            return worth.detach(), torch.autograd.grad(worth.sum(), actions)[0]
+    def outcome(self, transitions: Tensor) -> Outcome:
+        weights = self.of_rewards
+        plain, shifted = directional(self.model.reward, transitions, weights.shared[:, None])
+        terms = self._reward_terms(transitions, plain)
+        reward = shifted + self.unit * (terms @ weights.own.mT)[..., 0]
+        ending = self.model.ending(transitions)
+        if self._surprising_ends.abs().amax() > 0.5:
+            apart = torch.cdist(transitions, self.model.each(self._asked)) / _SAME_PLACE
+            near = (-apart.square() / 2).exp()
+            news = (near @ self._surprising_ends[..., None])[..., 0] / (near.sum(-1) + 0.5)
+            ending = (ending + news).clamp(0, 1)
+        return Outcome(reward, ending)
 
-        starts = torch.cat([stay, stay + tried[self.model.targets.argmax()]], dim=1)
-        found = projected_gradient(ascend, starts, 8, low, high)
-        return found.action[torch.arange(len(stay)), found.value.argmax(1)][:, None]
+    def _unexplained(self) -> float:
+        """How far the queries still miss, beyond the log's own errors: as through a new delay."""
+        known = self.steps.age >= self.layout.lags
+        if not known.any():
+            return 0.0
+        left, usual = (
+            errors[:, :-1].abs().quantile(0.9, 0, interpolation="lower")
+            for errors in (self.left[known], self.usual)
+        )
+        step = self.steps.changes[known].abs().median(0).values.clamp(min=1)
+        return float(((left - 2 * usual) / step).max()) / 2
+
+    def _fit_changes(self, generator: torch.Generator) -> tuple[Draw, Tensor]:
+        model, steps, layout = self.model, self.steps, self.layout
+        contexts, actions = model.each(steps.contexts), model.each(steps.actions)
+        terms, plain = self._terms(contexts, actions), model.change(contexts, actions)
+        slots = torch.eye((layout.lags + 1) * layout.actions).view(
+            -1, layout.lags + 1, 1, layout.actions
+        )
+        slopes = [
+            directional(
+                self._change,
+                *self._joined(contexts, actions, slot.expand(len(plain), -1, len(steps), -1)),
+            )[1]
+            - plain
+            for slot in slots
+        ]
+        jacobian = torch.stack(slopes).unflatten(0, (layout.lags + 1, -1))
+        shared = torch.einsum("lamnd,mlnf->mdnfa", jacobian, self._actuator_terms(terms, contexts))
+        common = self._with_past(terms, contexts)[:, None].expand(-1, layout.modelled, -1, -1)
+        noise = _noise(model.residuals[:, :-1])
+        noise = torch.where(steps.age[:, None] < layout.lags, 3 * model.unaided + noise, noise)
+        hidden = steps.terminated[:, None] | self.saturated(steps.contexts, steps.changes)
+        noise = torch.where(hidden, 1e6, noise)
+        errors = torch.where(hidden, 0.0, steps.changes - plain).mT
+        own = torch.cat([plain.mT[..., None], common], -1)
+        bends = terms.shape[-1] - layout.actions - 1 - layout.modelled - _WAVES
+        odds = _odds(
+            (layout.actions, _POSSIBLE),
+            (bends, _RARE),
+            (1, _LIKELY),
+            (layout.modelled, _POSSIBLE),
+            (_WAVES, _RARE),
+        )
+        by_actuator = odds[:, None].repeat(1, layout.actions).fill_diagonal_(_LIKELY).flatten()
+        by_output = torch.cat([_odds((1, _LIKELY), (layout.history, _RARE)), odds]) + _PER_OUTPUT
+        problem = Problem(own, shared.flatten(-2), by_output, by_actuator, errors, noise.T)
+        return draw(problem, generator), errors
+
+    def _fit_rewards(self, generator: torch.Generator) -> tuple[Draw, Tensor]:
+        rows = self.model.each(self.model.transitions_of(self.steps))
+        with torch.enable_grad():
+            plain = self.model.reward(rows := rows.clone().requires_grad_())
+            gradient = torch.autograd.grad(plain.sum(), rows)[0] / self.unit
+        own = self._reward_terms(rows.detach(), plain.detach())[:, None]
+        errors = (self.steps.rewards - plain.detach())[:, None] / self.unit
+        noise = _noise(self.model.residuals[:, -1:] / self.unit)
+        odds = _odds((2, _LIKELY), (own.shape[-1] - 2 - _WAVES, _POSSIBLE), (_WAVES, _RARE))
+        moved = _odds((rows.shape[-1], _POSSIBLE))
+        return draw(Problem(own, gradient[:, None], odds, moved, errors, noise), generator), errors
+
+    def _terms(self, contexts: Tensor, actions: Tensor) -> Tensor:
+        """φ: terms of the action, 1, the state, and the waves."""
+        states, waves = self.layout.read(contexts), self._waves(self._embed(contexts, actions))
+        one = torch.ones_like(states[..., :1])
+        return torch.cat([self._action_terms(actions), one, states, waves], -1)
+
+    def _action_terms(self, actions: Tensor) -> Tensor:
+        if self.model.discrete:
+            return actions
+        return torch.cat([actions - self._zero, actions.abs(), actions * actions.abs()], -1)
+
+    def _with_past(self, terms: Tensor, contexts: Tensor) -> Tensor:
+        return torch.cat([contexts[..., self.layout.states :], terms], -1)
+
+    def _actuator_terms(self, terms: Tensor, contexts: Tensor) -> Tensor:
+        """φ with each earlier action in this one's place, as (members, lags + 1, rows, terms)."""
+        if not self.layout.lags:
+            return terms[:, None]
+        past = self._action_terms(self._history(contexts)[..., self.layout.modelled :])
+        rest = terms[:, None, :, past.shape[-1] :].expand(-1, self.layout.lags, -1, -1)
+        return torch.cat([terms[:, None], torch.cat([past.transpose(1, 2), rest], -1)], 1)
+
+    def _history(self, contexts: Tensor) -> Tensor:
+        return contexts[..., self.layout.states :].unflatten(-1, (self.layout.lags, -1))
+
+    def _joined(self, contexts: Tensor, actions: Tensor, shifts: Tensor) -> tuple[Tensor, Tensor]:
+        """The model's inputs as one row, and shifts of the actions as a direction among them."""
+        pad, layout = torch.nn.functional.pad, self.layout
+        if self.model.discrete:
+            shifts = shifts - shifts.mean(-1, keepdim=True)
+        past = pad(shifts[:, 1:].transpose(1, 2), (layout.modelled, 0)).flatten(2)
+        direction = pad(torch.cat([past, shifts[:, 0]], -1), (layout.states, 0))
+        return torch.cat([contexts, actions], -1), direction
+
+    def _change(self, joined: Tensor) -> Tensor:
+        return self.model.change(*joined.tensor_split([-self.layout.actions], -1))
+
+    def _reward_terms(self, transitions: Tensor, rewards: Tensor) -> Tensor:
+        place = transitions[..., self.layout.modelled :]
+        own = (rewards[..., None] - self._mean_reward) / self.unit
+        parts = own, torch.ones_like(own), place, place.square(), self._reward_waves(place)
+        return torch.cat(parts, -1)
 
 
-class _Place:
-    """A batch of states, with what the offline policy believes there."""
+class _Waves:
+    """Each member has its own. The lengthscale is the root of the number of columns."""
 
-    def __init__(self, correction: Correction, states: Tensor) -> None:
-        network = correction.offline.network
-        features = network.encode(states)
-        self.correction = correction
-        self.current = Answers.of(correction.offline, states)
-        self.objective: ActionObjective = network.objective(features)
-        flat = states.flatten(1)
-        self.state = flat[:, None].double() / flat.shape[1] ** 0.5
-        self.psi = network.psi(features)[:, None].double() / correction._psi_unit
+    def __init__(self, members: int, size: int, generator: torch.Generator) -> None:
+        self.frequencies = torch.randn(members, size, _WAVES, generator=generator) / size**0.5
+        self.phases = 2 * torch.pi * torch.rand(members, 1, _WAVES, generator=generator)
 
-    def inputs(self, actions: Tensor) -> Inputs:
-        stay = self.current.actions[:, None]
-        advantage = self.objective.q(actions)[..., 0] - self.current.values[:, None]
-        pull = self.objective.bonus(actions) - self.objective.bonus(stay)
-        claims = torch.stack([advantage, pull], dim=-1)
-        return Inputs(self.state, self.psi, (actions - stay).double(), claims.double())
+    def __call__(self, places: Tensor) -> Tensor:
+        return torch.baddbmm(self.phases, places, self.frequencies).cos()
 
-    def worth(self, actions: Tensor) -> Tensor:
-        """Each action's corrected value, less the offline policy's value of the state."""
-        inputs = self.inputs(actions)
-        return inputs.claims.sum(-1) + self.correction.model.mean(inputs)
+
+def _odds(*runs: tuple[int, float]) -> Tensor:
+    return torch.tensor([odds for count, odds in runs for _ in range(count)])
+
+
+def _noise(residuals: Tensor) -> Tensor:
+    return (1.5 * residuals.abs().median(0).values).clamp(min=_FINEST)

@@ -2,6 +2,7 @@
 
 import copy
 import math
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
@@ -12,7 +13,7 @@ from pgo2_lightning.losses.value import ranking_loss
 from pgo2_lightning.policies.batch import Batch
 from pgo2_lightning.policies.concave import ConcavePolicy
 from pgo2_lightning.queries.config import OnlineConfig
-from pgo2_lightning.queries.lessons import Answers, Lessons
+from pgo2_lightning.queries.distillation import Answers, Targets
 from pgo2_lightning.seeding import stream
 from pgo2_lightning.solvers.greedy import greedy
 
@@ -22,15 +23,13 @@ _MARGIN = 0.05  # by which the taught discrete action should lead, in the advant
 
 
 class FinalFit:
-    """Trains a copy of the policy, so that more queries can follow. This base takes no step."""
+    """Trains a copy of the policy, so that more queries can follow."""
 
     groups: tuple[str, ...] = ("q",)
 
-    def __init__(
-        self, policy: ConcavePolicy, config: OnlineConfig, seed: int, steps: int = 0
-    ) -> None:
+    def __init__(self, policy: ConcavePolicy, config: OnlineConfig, seed: int) -> None:
         self.policy = copy.deepcopy(policy)
-        self.rate, self.seed, self.steps = config.fit_lr, seed, steps
+        self.rate, self.seed, self.steps = config.fit_lr, seed, config.fit_steps
         self.optimizer = torch.optim.Adam(self.policy.network.group(*self.groups), fused=True)
 
     def run(self) -> None:
@@ -48,11 +47,14 @@ class FinalFit:
         raise NotImplementedError
 
 
+Run = Callable[[FinalFit], None]  # takes a fit's steps
+
+
 class TemporalDifferenceFit(FinalFit):
     """As printed: equation 1 on the given transitions."""
 
     def __init__(self, policy: ConcavePolicy, config: OnlineConfig, seed: int, rows: Batch) -> None:
-        super().__init__(policy, config, seed, config.fit_steps)
+        super().__init__(policy, config, seed)
         self.rows = rows
         self.target = copy.deepcopy(policy)
 
@@ -66,17 +68,17 @@ class TemporalDifferenceFit(FinalFit):
         return mse_loss(q(batch.actions[:, None])[:, 0, 0], returns)
 
 
-class LessonFit(FinalFit):
+class DistillationFit(FinalFit):
     """Makes each answer's action the greedy one. Half of a batch is taught, and half is held."""
 
     groups = ("q", "prior")
 
     def __init__(
-        self, policy: ConcavePolicy, config: OnlineConfig, seed: int, lessons: Lessons
+        self, policy: ConcavePolicy, config: OnlineConfig, seed: int, targets: Targets
     ) -> None:
-        super().__init__(policy, config, seed, config.fit_steps)
-        self.taught, self.held = len(lessons.taught.states), len(lessons.held.states)
-        self.answers = lessons.taught.join(lessons.held)
+        super().__init__(policy, config, seed)
+        self.taught, self.held = len(targets.taught.states), len(targets.held.states)
+        self.answers = targets.taught.join(targets.held)
         if not policy.units.discrete:
             self._prepare_box()
 

@@ -1,8 +1,6 @@
 """Algorithm 2, with no Lightning in it: propose, record, learn, finalise."""
 
 import copy
-from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,24 +8,26 @@ from torch import Tensor
 
 from pgo2_lightning import ranks
 from pgo2_lightning.data.spaces import BoxActions
-from pgo2_lightning.data.table import tabulate
-from pgo2_lightning.data.transitions import Transitions
 from pgo2_lightning.losses.config import MetricConfig
 from pgo2_lightning.networks.encoders import is_image
 from pgo2_lightning.policies.batch import Batch
 from pgo2_lightning.policies.concave import ConcavePolicy
+from pgo2_lightning.policies.policy import Policy
+from pgo2_lightning.queries.acceptance import check_on_log
 from pgo2_lightning.queries.anchors import AnchorIndex
 from pgo2_lightning.queries.base import Learner, Proposal
 from pgo2_lightning.queries.config import OnlineConfig
-from pgo2_lightning.queries.final_fit import FinalFit, LessonFit, TemporalDifferenceFit
-from pgo2_lightning.queries.guard import Verdict, check_on_log
-from pgo2_lightning.queries.guides import GraphGuide, Guide, RegressionGuide
+from pgo2_lightning.queries.diagnosis import Names
+from pgo2_lightning.queries.distillation import Answers
+from pgo2_lightning.queries.final_fit import FinalFit, Run, TemporalDifferenceFit
 from pgo2_lightning.queries.journal import Query
-from pgo2_lightning.queries.lessons import Answers, Lessons
 from pgo2_lightning.queries.metric_update import MetricUpdate
-from pgo2_lightning.queries.route_guide import RouteGuide
+from pgo2_lightning.queries.model_planner import ModelPlanner
+from pgo2_lightning.queries.modelling import Modelling
+from pgo2_lightning.queries.planner import Candidate, Planner
 from pgo2_lightning.queries.strategies import Choice, QueryContext, make_strategy
 from pgo2_lightning.queries.support import Support
+from pgo2_lightning.queries.table_planner import TablePlanner
 from pgo2_lightning.seeding import derive_seed, stream
 from pgo2_lightning.solvers.config import SolverConfig
 
@@ -42,13 +42,13 @@ class OnlineLearner(Learner):
     def __init__(
         self,
         offline: ConcavePolicy,
-        log: Transitions,
+        modelling: Modelling,
         online: OnlineConfig,
         metric: MetricConfig,
         solver: SolverConfig,
         seed: int,
     ) -> None:
-        images = is_image(offline.units.state_shape)
+        log, images = modelling.log, is_image(offline.units.state_shape)
         self.offline = offline = offline.with_encoder_held(images)
         super().__init__(copy.deepcopy(offline), log, online, seed)
         self.strategy = make_strategy(online.strategy)
@@ -57,16 +57,13 @@ class OnlineLearner(Learner):
         self._logged = Batch.of(log, offline.units, rows)
         self.support = Support(self._logged.states, seed)
         self.anchors = AnchorIndex(self.policy.network, self._logged.states, online, solver, seed)
-        self.update = MetricUpdate(self.policy, offline, self._logged, online, metric)
-        table = tabulate(log, offline.units.space)
-        steers = online.routes and not (images or offline.units.discrete)
-        regressing = RouteGuide if steers else RegressionGuide
-        self.guide: Guide = (
-            GraphGuide(offline, table, online)
-            if table is not None and table.deterministic
-            else regressing(offline, self._logged, self.support, online, seed)
-        )
-        self._lessons: Lessons | None = None
+        self.update = MetricUpdate(self.policy, self._logged, online, metric)
+        self.planner, names = Planner(offline, online, seed), Names.of(log, offline.units)
+        if modelling.table is not None:
+            self.planner = TablePlanner(offline, online, seed, modelling.table, log, names)
+        elif modelling.has_ensemble:
+            parts = self._logged, self.support, names, modelling
+            self.planner = ModelPlanner(offline, online, seed, *parts)
         self._fit_steps = 0
 
     @property
@@ -88,19 +85,20 @@ class OnlineLearner(Learner):
             high = np.array(space.high) if high is None else high
         else:
             choices = np.array(allowed or range(space.start, space.start + space.count))
-            wanted = self.guide.worth_asking(observation) if self.config.avoid_repeats else None
-            useful = np.intersect1d(choices, np.array(wanted or [], dtype=int) + space.start)
-            choices = useful if len(useful) else choices
+            if self.config.avoid_repeats:
+                choices = (
+                    self.planner.worth_asking(observation, choices - space.start) + space.start
+                )
         rng = np.random.default_rng(derive_seed(self.seed, "strategy", len(self.queries)))
         context = QueryContext(
             *(observation, choices, low, high, self.policy, self.log, tuple(self.queries), rng),
-            *(self.anchors, self.support),
+            *(self.anchors, self.support, self.offline),
         )
         choice = self.strategy.choose(context)
         choice = choice if isinstance(choice, Choice) else Choice(choice)
         action = context.checked(choice.action, type(self.strategy).__name__)
         if low is not None and high is not None and self.config.avoid_repeats:
-            varied = self.guide.vary(observation, *map(units.action_of, (action, low, high)))
+            varied = self.planner.vary(observation, *map(units.action_of, (action, low, high)))
             action = units.user_action(varied).cpu().numpy().astype(float).clip(low, high)
         unusualness = self.support.unusualness(units.state_of(observation))
         row = None if choice.anchor_row is None else choice.anchor_row * self._stride
@@ -118,14 +116,14 @@ class OnlineLearner(Learner):
             ):
                 start = query
         first = np.array(start.observation, dtype=np.float32)
-        return self.guide.prefers_reset(first, np.asarray(observation, dtype=np.float32))
+        return self.planner.prefers_reset(first, np.asarray(observation, dtype=np.float32))
 
     def visit(self, observation: np.ndarray) -> None:
-        self.guide.visit(observation)
+        self.planner.visit(observation)
 
     def record(self, query: Query) -> None:
         super().record(query)
-        self.guide.record(query, self.asked)
+        self.planner.record(query, self.asked)
 
     def learn(self) -> dict[str, Tensor]:
         self.learned += 1
@@ -135,50 +133,30 @@ class OnlineLearner(Learner):
         self.anchors.forget()
         return self.update(self.asked[: self.learned], generator)
 
-    def begin_final_fit(self) -> FinalFit:
-        kind, settings = self.config.final_fit, (self.policy, self.config, self.seed)
-        if kind in ("td", "td_queries"):
-            rows = self._logged + self.asked if kind == "td" else self.asked
-            return TemporalDifferenceFit(*settings, rows)
-        if kind == "lessons":
-            self._lessons = self.guide.lessons()
-            if self._objection() is None and len(self._lessons.taught.states):
-                return LessonFit(*settings, self._lessons)
-        return FinalFit(*settings)
+    def finalise(self, run: Run = FinalFit.run, current: Policy | None = None) -> Candidate:
+        self._fit_steps = 0
 
-    def judge(self, fit: FinalFit) -> Verdict:
-        """Whether the finished fit's policy should replace the offline one."""
-        self._fit_steps = fit.steps
-        figures = self._lessons.figures if self._lessons else {}
-        if (objection := self._objection()) is not None:
-            return Verdict(False, objection, figures)
-        if self._lessons is not None:
-            expected = self._lessons.check
-        else:
-            expected = Answers.of(
-                self.offline, self._logged.states[:: len(self._logged) // 1024 + 1]
-            )
-        adapted = fit.policy.to(expected.states.device)
-        verdict = check_on_log(adapted, self.offline, expected, figures)
-        if self.config.guard or verdict.accepted:
-            return verdict
-        return replace(verdict, accepted=True, reason=f"the guard is off; {verdict.reason}")
-
-    def finalise(
-        self, run: Callable[[FinalFit], None] = FinalFit.run
-    ) -> tuple[ConcavePolicy, Verdict]:
-        fit = self.begin_final_fit()
-        if fit.steps:
+        def counted(fit: FinalFit) -> None:
+            self._fit_steps += fit.steps
             run(fit)
-        verdict = self.judge(fit)
-        return fit.policy.with_encoder_held(False), verdict
 
-    def _objection(self) -> str | None:
-        if self._lessons is None or not self.config.guard:
-            return None
-        if self._lessons.doubt is None and not len(self._lessons.taught.states):
-            return "no query found a better action than the offline policy's"
-        return self._lessons.doubt
+        if self.config.final_fit == "lessons":
+            rival = current if isinstance(current, ConcavePolicy) else self.offline
+            policy, verdict = self.planner.adapt(self.policy, rival, counted)
+        else:
+            policy, verdict = self._as_printed(counted)
+        verdict = verdict if self.config.guard else verdict.unguarded()
+        # Machines may round differently, and every rank must take the same course.
+        return policy.with_encoder_held(False), ranks.gather(verdict)[0]
+
+    def _as_printed(self, run: Run) -> Candidate:
+        policy, kind = copy.deepcopy(self.policy), self.config.final_fit
+        if kind != "none":
+            rows = self._logged + self.asked if kind == "td" else self.asked
+            run(fit := TemporalDifferenceFit(policy, self.config, self.seed, rows))
+            policy = fit.policy
+        expected = Answers.of(self.offline, self._logged.states[:: len(self._logged) // 1024 + 1])
+        return policy, check_on_log(policy, self.offline, expected, {})
 
     def state(self) -> dict[str, Any]:
         return {

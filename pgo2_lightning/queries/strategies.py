@@ -32,6 +32,7 @@ class QueryContext:
     rng: np.random.Generator  # the same on every rank, and after a resume
     _anchors: AnchorIndex
     _support: Support
+    _offline: ConcavePolicy  # which the metric updates have not disturbed
 
     def checked(self, action: Any, chooser: str) -> np.ndarray:
         """The action in its canonical form, or an error if it breaks this query's limits."""
@@ -75,7 +76,7 @@ class Pseudometric(QueryStrategy):
 
 
 class QGreedy(QueryStrategy):
-    """The policy's own action."""
+    """The offline policy's own action."""
 
     def choose(self, context: QueryContext) -> np.ndarray:
         return _best_action(context, context.observation)
@@ -123,7 +124,7 @@ def _limits(context: QueryContext) -> tuple[Tensor | None, Tensor | float, Tenso
 
 @torch.no_grad()
 def _best_action(context: QueryContext, observation: np.ndarray) -> np.ndarray:
-    policy = context.policy
+    policy = context._offline
     objective = policy.network.objective(policy.network.encode(policy.units.state_of(observation)))
     allowed, low, high = _limits(context)
     if allowed is not None:

@@ -132,17 +132,18 @@ class QueryCampaign:
             from pgo2_lightning.runs.campaign_learning import adapt
 
             refresh_results(self._folder, used)
-            verdict = adapt(self._folder, journal.queries)
-            accepted, reason, checks = verdict.accepted, verdict.reason, verdict.figures
-            refresh_results(self._folder, used, accepted=accepted, reason=reason, checks=checks)
+            report = adapt(self._folder, journal.queries).report()
+            refresh_results(self._folder, used, **report)
             history, notes = self._folder.history(), self._outdated(journal)
-            if not accepted and previous != OFFLINE:
+            if not report["accepted"] and previous != OFFLINE:
                 notes.append(
                     f"{previous} was accepted earlier, but the queries as they now stand give no "
                     "update that passes. To return to the offline policy: "
                     + shlex.join(["pgo2", "rollback", str(self._folder.path), "--to", OFFLINE])
                 )
-            return Adapted(accepted, reason, checks, used, history.current, previous, notes)
+            return Adapted(
+                queries=used, policy=history.current, previous=previous, notes=notes, **report
+            )
 
     def rollback(self, to: str | None = None) -> str:
         """Make the policy before this one current, or the one named. Returns its name."""

@@ -9,12 +9,13 @@ import torch
 
 from pgo2_lightning.algorithms.registry import entry_of
 from pgo2_lightning.errors import UserError
+from pgo2_lightning.policies.policy import Policy
+from pgo2_lightning.queries.acceptance import Verdict
 from pgo2_lightning.queries.base import Learner
 from pgo2_lightning.queries.entries import Columns
-from pgo2_lightning.queries.guard import Verdict
 from pgo2_lightning.queries.journal import Pending, Query
 from pgo2_lightning.runs.compose import load_config
-from pgo2_lightning.runs.folder import RunFolder
+from pgo2_lightning.runs.folder import OFFLINE, RunFolder
 from pgo2_lightning.runs.loading import adopt, open_learner
 
 
@@ -50,10 +51,22 @@ def propose(
 def adapt(folder: RunFolder, queries: list[Query]) -> Verdict:
     """Fit a policy to all the queries, and make it current if it passes its checks."""
     with _caught_up(folder, queries) as learner:
-        policy, verdict = learner.finalise()
+        policy, verdict = learner.finalise(current=_rival(folder, len(queries)))
     if verdict.accepted:
         adopt(folder, policy, len(queries), verdict, learner.steps)
     return verdict
+
+
+def _rival(folder: RunFolder, count: int) -> Policy:
+    """The current policy; or, if that came from as many queries, the one that it replaced.
+
+    So adapting twice gives the same verdict, and a corrected query is not judged by its own fault.
+    """
+    history = folder.history()
+    names = [
+        n for n in (*history.earlier, history.current) if history.version(n)["queries"] != count
+    ]
+    return Policy.load(folder.policy(names[-1] if names else OFFLINE))
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """What each step of a campaign returns. With `--json`, a command prints these same fields."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 
@@ -63,3 +64,28 @@ class Adapted:
     policy: str  # current now
     previous: str  # current before
     notes: list[str]
+    changed: bool | None = (
+        None  # whether the system differs from the log's; None if nothing can tell
+    )
+    findings: list[str] = field(default_factory=list)  # how, in sentences
+    gain: dict[str, float] | None = None  # predicted: value, low and high
+    suspects: list[int] = field(default_factory=list)  # queries that may have been told wrongly
+    cost: float | None = None  # the reward that the queries gave up
+
+
+def learned(report: Mapping[str, Any]) -> list[str]:
+    """What an update found out, as lines for the terminal."""
+    if report.get("changed") is None:
+        return []
+    lines = ["The system has changed:" if report["changed"] else "The system shows no change."]
+    lines += [f"  {finding}" for finding in report["findings"]]
+    lines += [
+        f"Query {number} does not fit the others. If it was told wrongly, mend it with "
+        "`pgo2 tell --correct`."
+        for number in report["suspects"]
+    ]
+    if report["cost"] is not None:
+        lines.append(
+            f"The queries gave up {report['cost']:.3g} of reward against the offline policy."
+        )
+    return lines

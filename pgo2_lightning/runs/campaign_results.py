@@ -6,6 +6,8 @@ from typing import Any
 from pgo2_lightning.errors import UserError
 from pgo2_lightning.runs.folder import OFFLINE, RunFolder
 
+_OF_VERDICT = "accepted", "reason", "checks", "gain", "changed", "findings", "suspects", "cost"
+
 
 def refresh_results(folder: RunFolder, used: int, **verdict: Any) -> None:
     """The journal and the policy history are the record, so failing here fails no command."""
@@ -28,5 +30,5 @@ def _of_current_policy(folder: RunFolder, results: dict[str, Any]) -> dict[str, 
     measures: dict[str, Any] = {"return": None, "score": None, "starts": {}}
     if name == OFFLINE:
         measures = {key: results["offline"][key] for key in measures}
-    kept = {key: online[key] for key in online if key not in ("accepted", "reason", "checks")}
+    kept = {key: online[key] for key in online if key not in _OF_VERDICT}
     return kept | measures | {"steps": history.version(name)["steps"], "policy": name}

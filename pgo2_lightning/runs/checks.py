@@ -19,6 +19,7 @@ _CHOICES = {
     "offline.precision": ("auto", "fp32", "bf16"),
     "solver.method": ("gradient", "newton"),
     "online.final_fit": ("lessons", "td", "td_queries", "none"),
+    "online.distance": ("euclidean", "pseudometric"),
     "trainer.accelerator": ("cpu", "gpu", "cuda", "auto"),
 }
 
@@ -31,6 +32,9 @@ _RANGES: list[tuple[str, Callable[[float], bool], str]] = [
     ("between 0 and 1", lambda x: 0 < x < 1, "algo.o2rl.online_share algo.bcq.threshold"),
     ("from 0 to 1", lambda x: 0 <= x <= 1, "algo.bcq.pessimism algo.bear.pessimism"),
     ("from 0 to 1", lambda x: 0 <= x <= 1, "algo.bear.warm_up"),
+    ("from 2 to 100", lambda x: 2 <= x <= 100, "dynamics.members"),
+    ("from 0 to 100", lambda x: 0 <= x <= 100, "dynamics.history"),
+    ("from 1 to 1,000", lambda x: 1 <= x <= 1000, "dynamics.horizon"),
     ("from 1 to 1,000", lambda x: 1 <= x <= 1000, "algo.lspi.centres"),
     ("from 0 to 1", lambda x: 0 <= x <= 1, "algo.wide_coverage online.explore"),
     ("from 0 to 1", lambda x: 0 <= x <= 1, "algo.exploration algo.tau online.replay_share"),
@@ -44,7 +48,7 @@ _RANGES: list[tuple[str, Callable[[float], bool], str]] = [
         "algo.bcq.perturbation algo.bear.threshold algo.bear.dual_lr algo.ploff.actor_weight "
         "algo.ploff.critic_weight algo.lcb.strength task.log_seed "
         "seed task.layout algo.pull algo.prior_sharpness algo.shared_lr_share metric.updates "
-        "model.fourier_features solver.tolerance online.metric_updates online.hold_q "
+        "model.fourier_features solver.tolerance online.metric_updates dynamics.policy_steps "
         "algo.value_steps algo.weight_decay "
         "evaluation.episodes evaluation.first_seed evaluation.every",
     ),

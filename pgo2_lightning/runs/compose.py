@@ -25,8 +25,9 @@ from pgo2_lightning.runs.config import Config
 from pgo2_lightning.runs.settings import KEYS, SHORTHANDS, assign, flatten, read
 from pgo2_lightning.tasks.registry import TASK_PRESETS
 
-FORMAT = 2
-# Format 1 lacks these keys. Its runs go on by the method that they began with.
+FORMAT = 3
+# Earlier formats lack these keys. Their runs go on by the method that they began with.
+_IN_FORMAT_2 = {"dynamics.policy_steps": 0}
 _IN_FORMAT_1 = {"model.dueling": False, "online.routes": False, "online.afterstates": False}
 # Their defaults have changed since, so a run that borrows from one in format 1 takes its values.
 _BORROWED = (
@@ -105,7 +106,8 @@ def _borrowed(folder: str | None) -> Settings:
     if not folder or not path.exists():
         return {}
     tree = _read_saved(path)
-    keys = [] if tree.pop("format") == FORMAT else [*_BORROWED]
+    version = tree.pop("format")
+    keys = [*(_BORROWED if version == 1 else ()), *(_IN_FORMAT_2 if version < FORMAT else ())]
     # It trained without the keys that came later, whatever a preset makes of them now.
     known = flatten(tree)
     keys += [key for key in KEYS if key.startswith("algo.") and key not in known]
@@ -185,8 +187,11 @@ def save_config(config: Config, path: Path) -> None:
 
 def load_config(path: Path) -> Config:
     tree = _read_saved(path)
-    implied = _IN_FORMAT_1 if tree.pop("format") == 1 else {}
-    return _build(implied | flatten(tree))
+    version, settings = tree.pop("format"), flatten(tree)
+    if version < FORMAT:
+        settings.pop("online.hold_q", None)
+        settings = _IN_FORMAT_2 | (_IN_FORMAT_1 if version == 1 else {}) | settings
+    return _build(settings)
 
 
 def _read_saved(path: Path) -> Settings:

@@ -6,6 +6,7 @@ from typing import Any
 from pgo2_lightning.algorithms.config import AlgoConfig, OfflineConfig
 from pgo2_lightning.callbacks.config import ReportConfig
 from pgo2_lightning.data.config import DataConfig
+from pgo2_lightning.dynamics.config import DynamicsConfig
 from pgo2_lightning.evaluation.config import EvaluationConfig
 from pgo2_lightning.losses.config import MetricConfig
 from pgo2_lightning.networks.config import ModelConfig
@@ -43,6 +44,7 @@ class Config:
     model: ModelConfig = field(default_factory=ModelConfig)
     metric: MetricConfig = field(default_factory=MetricConfig)
     solver: SolverConfig = field(default_factory=SolverConfig)
+    dynamics: DynamicsConfig = field(default_factory=DynamicsConfig)
     offline: OfflineConfig = field(default_factory=OfflineConfig)
     online: OnlineConfig = field(default_factory=OnlineConfig)
     evaluation: EvaluationConfig = field(default_factory=EvaluationConfig)

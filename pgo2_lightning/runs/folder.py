@@ -47,6 +47,7 @@ class RunFolder:
         self.config = self.path / "config.yaml"
         self.log = self.path / "log.npz"
         self.spaces = self.path / "spaces.json"
+        self.dynamics = self.path / "dynamics.pt"
         self.journal = self.path / "journal.json"
         self.results = self.path / "results.json"
         self.plots = self.path / "plots"
@@ -87,7 +88,7 @@ class RunFolder:
 
     def _remove_drafts(self) -> None:
         """Only the lock's holder writes these files, so their drafts are a killed command's."""
-        files = (self.config, self.log, self.spaces, self.journal, self.results)
+        files = (self.config, self.log, self.spaces, self.dynamics, self.journal, self.results)
         patterns = [f".draft-*-{path.name}" for path in files]
         for pattern in (*patterns, "checkpoints/.draft-*", "policies/.draft-*"):
             for draft in self.path.glob(pattern):

@@ -97,7 +97,8 @@ def _read_log(config: Config, folder: RunFolder, task: Task) -> Transitions:
 def _borrowed_policy(config: Config, source: RunFolder, log: Transitions) -> Policy:
     """Another run's offline policy, provided that this run would have trained the same one."""
     ours, theirs = flatten(asdict(config)), flatten(asdict(load_config(source.config)))
-    shaping = ("algo.", "model.", "metric.", "solver.", "offline.", "task.action_", "datamodule")
+    sections = ("algo.", "model.", "metric.", "solver.", "dynamics.", "offline.")
+    shaping = (*sections, "task.action_", "datamodule")
     for key, value in ours.items():
         if key.startswith(shaping) and key != "offline.from_run" and value != theirs[key]:
             raise UserError(

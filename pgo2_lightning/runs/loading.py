@@ -8,13 +8,16 @@ import torch
 
 from pgo2_lightning.data.storage import open_log
 from pgo2_lightning.data.transitions import Transitions
+from pgo2_lightning.dynamics.model import Dynamics
 from pgo2_lightning.errors import UserError
 from pgo2_lightning.policies.concave import ConcavePolicy
 from pgo2_lightning.policies.policy import Policy
+from pgo2_lightning.queries.acceptance import Verdict
 from pgo2_lightning.queries.base import Learner
-from pgo2_lightning.queries.guard import Verdict
 from pgo2_lightning.queries.journal import Journal, Query
 from pgo2_lightning.queries.learner import OnlineLearner
+from pgo2_lightning.queries.modelling import Modelling
+from pgo2_lightning.runs.compose import load_config
 from pgo2_lightning.runs.config import Config
 from pgo2_lightning.runs.folder import OFFLINE, RunFolder
 
@@ -22,6 +25,25 @@ from pgo2_lightning.runs.folder import OFFLINE, RunFolder
 def load_policy(run: str | PathLike[str]) -> Policy:
     """The run's current policy, on the CPU. `act` takes one observation or a batch."""
     return Policy.load(RunFolder.trained(run).policy())
+
+
+def load_dynamics(run: str | PathLike[str]) -> Dynamics:
+    """The model of the run's log, uncorrected. It is fitted now if the run has none yet."""
+    folder = RunFolder.trained(run)
+    policy, config = Policy.load(folder.policy(OFFLINE)), load_config(folder.config)
+    if isinstance(policy, ConcavePolicy):
+        model = open_modelling(folder, config, open_log(folder.log), policy).model
+        if model is not None:
+            return model
+    raise UserError(f"{run} has no dynamics model: only pgo2 makes one, and not of images.")
+
+
+def open_modelling(
+    folder: RunFolder, config: Config, log: Transitions, policy: ConcavePolicy
+) -> Modelling:
+    return Modelling(
+        log, policy, config.dynamics, config.offline.steps, config.seed, folder.dynamics
+    )
 
 
 def open_learner(
@@ -37,7 +59,9 @@ def open_learner(
     learner: Learner
     if isinstance(offline, ConcavePolicy):
         sections = config.online, config.metric, config.solver
-        learner = OnlineLearner(offline, log, *sections, config.seed)
+        learner = OnlineLearner(
+            offline, open_modelling(folder, config, log, offline), *sections, config.seed
+        )
     else:
         from pgo2_lightning.runs.methods import continue_training  # which brings in Lightning
 

@@ -20,6 +20,7 @@ from pgo2_lightning.callbacks.scalars import Scalars
 from pgo2_lightning.callbacks.solver import ActionSolver
 from pgo2_lightning.datamodules.online import QueryStream
 from pgo2_lightning.errors import UserError
+from pgo2_lightning.policies.concave import ConcavePolicy
 from pgo2_lightning.policies.policy import Policy
 from pgo2_lightning.queries.base import Learner
 from pgo2_lightning.queries.final_fit import FinalFit
@@ -30,7 +31,7 @@ from pgo2_lightning.runs.config import Config
 from pgo2_lightning.runs.folder import OFFLINE, RunFolder
 from pgo2_lightning.runs.inputs import Inputs
 from pgo2_lightning.runs.launch import device_of
-from pgo2_lightning.runs.loading import adopt, open_learner
+from pgo2_lightning.runs.loading import adopt, open_learner, open_modelling
 from pgo2_lightning.runs.trainers import make_trainer
 
 _QUERIES_BETWEEN_CHECKPOINTS = 10
@@ -60,7 +61,7 @@ class Phases:
         self.request.obey(self.device)
         try:
             if not offline_done:
-                self.offline(self.policy)
+                self.offline()
                 self.request.obey(self.device)
             if self.budget and self.results["online"].get("budget") != self.budget:
                 self.online(self.policy)
@@ -71,12 +72,12 @@ class Phases:
             self.name_idle_rules()
         return self.results
 
-    def offline(self, policy: Policy) -> None:
-        steps = (
-            self.train_offline(policy)
-            if self.inputs.trained is None
-            else self.inputs.algorithm.steps
-        )
+    def offline(self) -> None:
+        steps = self.inputs.algorithm.steps
+        if self.inputs.trained is None:
+            steps = self.train_offline(self.policy)
+            self.improve_in_model()
+        policy = self.policy
         measures = self.evaluation.measure(policy)
         curve = [*self.evaluation.curve, {"step": steps, "starts": measures}]
         self.results["offline"] = reporting.phase(measures, steps) | {"curve": curve}
@@ -109,6 +110,21 @@ class Phases:
             raise UserError("Training diverged. Lower offline.lr or metric.lr.")
         return trainer.global_step
 
+    def improve_in_model(self) -> None:
+        """It keeps no checkpoint but the model, so a resumed run does it again."""
+
+        def run(fit: FinalFit) -> None:
+            for step in range(fit.steps):
+                self.request.obey(self.device)
+                fit.step(step)
+
+        if isinstance(self.policy, ConcavePolicy):
+            modelling = open_modelling(self.folder, self.config, self.inputs.log, self.policy)
+            if modelling.policy_steps:
+                if self.writes and self.config.report.progress:
+                    print("Fitting the dynamics model, and the policy in it.", file=sys.stderr)
+                self.policy, self.results["dynamics"] = modelling.improve(self.policy, run)
+
     def online(self, offline: Policy) -> None:
         config, log, spent = self.config, self.inputs.log, list(self.journal.queries)
         if config.online.control and self.folder.online_checkpoint.exists():  # it has no journal
@@ -128,9 +144,7 @@ class Phases:
         self.results["online"] = reporting.phase(measures, learner.steps) | {
             "queries": len(queries),
             "budget": self.budget,
-            "accepted": verdict.accepted,
-            "reason": verdict.reason,
-            "checks": verdict.figures,
+            **verdict.report(),
         }
         if self.writes:
             self.logger.log_metrics(tagged("online", self.results["offline"]["starts"]), 0)

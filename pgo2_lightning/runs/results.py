@@ -11,6 +11,7 @@ from pgo2_lightning.callbacks.evaluation import Measures
 from pgo2_lightning.data.concerns import find_concerns
 from pgo2_lightning.data.episodes import episode_returns
 from pgo2_lightning.data.rows import counted
+from pgo2_lightning.runs.campaign_reports import learned
 from pgo2_lightning.runs.config import Config
 from pgo2_lightning.runs.inputs import Inputs
 from pgo2_lightning.runs.settings import flatten
@@ -71,6 +72,7 @@ def summary(config: Config, results: dict[str, Any]) -> str:
         + (f"; {log['backup']} backup." if "backup" in log else "."),
         *(f"  {note}" for note in log["notes"]),
         *(f"  Check: {warning}" for warning in log["warnings"]),
+        *_of_model(results.get("dynamics")),
     ]
     judged = "accepted" in after
     adapted = judged and bool(after["starts"])  # `pgo2 adapt` measures nothing
@@ -89,6 +91,7 @@ def summary(config: Config, results: dict[str, Any]) -> str:
         lines.append(
             f"Update {'accepted' if after['accepted'] else 'declined'}: {after['reason']}."
         )
+        lines += learned(after)
     elif (
         entry_of(config.algo).queries == "steps" and config.online.queries and "budget" not in after
     ):
@@ -97,6 +100,20 @@ def summary(config: Config, results: dict[str, Any]) -> str:
             f"pgo2 ask {shlex.quote(str(config.run.dir))} --obs=..."
         )
     return "\n".join([*lines, f"Run folder: {config.run.dir}"])
+
+
+def _of_model(model: dict[str, Any] | None) -> list[str]:
+    if not model:
+        return []
+    line = f"Model: held-out error {model['error_1']:.2g} standard deviations after 1 step"
+    if model["horizon"] > 1:
+        line += f", and {model['error_horizon']:.2g} after {model['horizon']}"
+    if model["history"]:
+        line += f"; it reads {counted(model['history'], 'earlier step')}"
+    gain = (
+        f"  Training in it gains {model['gain']['value']:.3g} there." if model["improved"] else ""
+    )
+    return [f"{line}.", *filter(None, [gain])]
 
 
 def _figure(value: float) -> str:

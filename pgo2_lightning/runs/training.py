@@ -80,6 +80,8 @@ def _write_inputs(config: Config, folder: RunFolder, inputs: Inputs) -> None:
     if config.offline.from_run is not None and not folder.policy(OFFLINE).exists():
         source = RunFolder(config.offline.from_run)
         share(source.log, folder.log)
+        if source.dynamics.exists():
+            share(source.dynamics, folder.dynamics)
         if source.offline_checkpoint.exists():  # from which a baseline goes on training
             share(source.offline_checkpoint, folder.offline_checkpoint)
     if not folder.log.exists():

@@ -1,4 +1,4 @@
-"""What the queries teach, in the form that the final fit takes."""
+"""Distillation targets: what a planner has worked out, in the form that a final fit takes."""
 
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -36,17 +36,17 @@ class Answers(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Lessons:
+class Targets:
     taught: Answers  # where the queries know better than the log
     held: Answers  # where the offline policy should stay as it is
     check: Answers  # logged states, with what the adapted policy should do there
-    doubt: str | None = None  # why the lessons should not be trusted, if so
+    objection: str | None = None  # why they should not be trusted, if so
     figures: dict[str, float] = field(default_factory=dict)
 
     @classmethod
     def beside_log(
         cls, taught: Answers, offline: ConcavePolicy, log: Batch, generator: torch.Generator
-    ) -> "Lessons":
-        """Lessons for states outside the log, on all of which the policy is to stay as it is."""
+    ) -> "Targets":
+        """Targets for states outside the log, on all of which the policy is to stay as it is."""
         held, check = (Answers.of(offline, log.sample(n, generator).states) for n in _LOGGED)
         return cls(taught, held, check)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pgo2_lightning.queries.graph import END, MOST_IMAGINED, StateGraph
+from pgo2_lightning.dynamics.table import END, MOST_IMAGINED, StateGraph
 
 
 class Way(NamedTuple):

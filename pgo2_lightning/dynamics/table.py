@@ -1,4 +1,4 @@
-"""The map of a finite, deterministic system: the log's transitions, then the queries'."""
+"""The table of a finite, deterministic system: the log's transitions, then the queries'."""
 
 from collections import Counter, deque
 from collections.abc import Callable, Iterator
@@ -96,6 +96,10 @@ class StateGraph:
         self.returned |= END != successor < self.logged <= edge[0]
         if (hit := self._check_move(edge)) is not None:
             self._hits[edge] = hit
+
+    def contradicts_log(self, edge: Edge) -> bool:
+        logged = self._logged_steps.get(edge)
+        return logged is not None and logged[:2] != (self.successors[edge], self.rewards[edge])
 
     @property
     def miss_rate(self) -> float:

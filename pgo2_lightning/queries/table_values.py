@@ -1,17 +1,17 @@
-"""Lessons for a finite system: value iteration over its map, and over what lies just beyond."""
+"""Value iteration over a table, and over what lies just beyond."""
 
 import numpy as np
 import torch
 
+from pgo2_lightning.dynamics.table import END, MOST_IMAGINED, StateGraph
 from pgo2_lightning.policies.concave import ConcavePolicy
-from pgo2_lightning.queries.graph import END, MOST_IMAGINED, StateGraph
-from pgo2_lightning.queries.lessons import Answers, Lessons
+from pgo2_lightning.queries.distillation import Answers, Targets
 
 # A guessed move onto a state known to exist is taken to fail this much less often than others.
 _KNOWN_GROUND = 0.02
 
 
-def graph_lessons(graph: StateGraph, offline: ConcavePolicy) -> Lessons:
+def table_targets(graph: StateGraph, offline: ConcavePolicy) -> Targets:
     """Teach every state outside the log, and each logged one whose action the queries spoiled."""
     units = offline.units
     states, successors, rewards, risks = _extend(graph)
@@ -37,12 +37,24 @@ def graph_lessons(graph: StateGraph, offline: ConcavePolicy) -> Lessons:
         units.value.value(units.mean.new_tensor(values)),
     )
     held = current.take(torch.from_numpy(logged[~taught[logged]]))
-    return Lessons(
+    return Targets(
         answers.take(torch.from_numpy(np.flatnonzero(taught))),
         held,
         check=held,
         figures={"move_miss_rate": graph.miss_rate},
     )
+
+
+def policy_values(graph: StateGraph, policy: ConcavePolicy) -> np.ndarray:
+    """Each known state's discounted return: as expected, and if every guessed move holds."""
+    states, *steps = _extend(graph)
+    units, gamma = policy.units, policy.units.value.gamma
+    chosen = Answers.of(policy, units.state(units.mean.new_tensor(np.array(states)))).actions
+    worst = min(steps[1].min(), 0.0) / (1 - gamma)
+    taken = chosen.argmax(-1, keepdim=True).cpu().numpy()
+    successors, rewards, risks = (np.take_along_axis(part, taken, 1) for part in steps)
+    values = [_value_iteration(successors, rewards, r, gamma, worst) for r in (risks, risks // 1)]
+    return np.array(values)[:, : len(graph.states), 0]
 
 
 def _extend(graph: StateGraph) -> tuple[list[np.ndarray], np.ndarray, np.ndarray, np.ndarray]:

@@ -1,0 +1,162 @@
+"""Fitting the ensemble to a log."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import binary_cross_entropy_with_logits, smooth_l1_loss
+
+from pgo2_lightning.dynamics.config import DynamicsConfig
+from pgo2_lightning.dynamics.ensemble import Ensemble
+from pgo2_lightning.dynamics.held_out import measure, misses, replay_errors, rms, split
+from pgo2_lightning.dynamics.linear import fit_linear_path
+from pgo2_lightning.dynamics.reward import Reward
+from pgo2_lightning.dynamics.simulator import Simulator
+from pgo2_lightning.dynamics.steps import Layout
+from pgo2_lightning.policies.batch import Batch
+from pgo2_lightning.policies.units import Units
+from pgo2_lightning.seeding import derive_seed
+
+_BATCH, _RATE = 256, 6e-3
+_MOST_ROWS = 300_000
+_LAGS, _MOST_HISTORY = (1, 2, 4, 8), 128  # steps, and numbers
+# History must cut some column's error by this share, and by this part of its typical step, and
+# must leave the error at many steps no worse.
+_BETTER, _VISIBLY, _NO_WORSE = 0.1, 0.05, 1.02
+# Without noise on its inputs, nothing sets a network's slope across a constraint such as
+# cos² + sin² = 1, and rollouts drift.
+_BLUR = 0.02
+_EXACT = 1e-3  # in typical steps, or in the rewards' spread: an error that needs no network
+_BOTH = 1.5  # how much a reward must gain by reading both states
+_LOGIT = 5.0
+
+
+def fit_ensemble(
+    log: Batch, units: Units, config: DynamicsConfig, width: int, updates: int, seed: int
+) -> Ensemble:
+    """On the CPU, and a function of its arguments alone."""
+    stretches = torch.arange(len(log)) // 1000 % (len(log) // _MOST_ROWS + 1) == 0
+    log = log[stretches.nonzero()[:, 0]]
+
+    def changes(lags: int, members: int, updates: int) -> Ensemble:
+        model = Ensemble(Layout.fit(log, lags), units.discrete, members, width)
+        _fit_changes(model, log, updates)
+        return model
+
+    with torch.random.fork_rng(devices=[]), torch.enable_grad():
+        torch.manual_seed(derive_seed(seed, "dynamics"))
+        lags = config.history
+        if lags is None:
+            lags = _needed_history(log, lambda n: changes(n, 1, updates // 4), config.horizon)
+        model = changes(lags, config.members, updates)
+        _fit_reward(model, log, units, updates)
+        _fit_ending(model, log, updates)
+        model.trend.fit(log)
+        measure(model.requires_grad_(False), log, config.horizon)
+    return model
+
+
+def _needed_history(log: Batch, short_fit: Callable[[int], Ensemble], horizon: int) -> int:
+    """The fewest lags that no longer history clearly beats."""
+    layout = Layout.fit(log, 0)
+    size, age = layout.modelled + layout.actions, layout.steps(log).age
+    choices = [0, *(n for n in _LAGS if n * size <= _MOST_HISTORY and n <= age.median())]
+    errors, drifts = {}, []
+    for lags in choices if len(choices) > 1 else ():
+        model = short_fit(lags)
+        steps = model.layout.steps(log)
+        replayed = replay_errors(Simulator(model, log, log[:0]), steps, horizon, choices[-1])
+        drifts.append(replayed["error_horizon"] or 0.0)
+        if drifts[-1] <= _NO_WORSE * drifts[0]:
+            testing = split(steps, ~log.terminated & (age >= choices[-1]))[1]
+            errors[lags] = misses(model, testing).square().mean(0).sqrt()
+    for lags, error in errors.items():
+        gain = error - torch.stack([*errors.values()]).amin(0)
+        if not ((gain > _BETTER * error) & (gain > _VISIBLY)).any():
+            return lags
+    return max(errors, default=0)
+
+
+def _fit_changes(model: Ensemble, log: Batch, updates: int) -> None:
+    steps = model.layout.steps(log)
+    training, testing = split(steps, ~steps.terminated & (steps.age >= model.layout.lags))
+    fit_linear_path(model, training)
+    model.network.scale.zero_()
+    alone, inputs = misses(model, testing), model.layout.inputs(training.contexts)
+    scale = misses(model, training).square().mean(0).sqrt().clamp(min=_EXACT / 2)
+
+    def loss(rows: Tensor) -> Tensor:
+        here, actions = inputs[rows], training.actions[rows]
+        with torch.no_grad():
+            left = training.changes[rows] - model.linear(torch.cat([here, actions], -1))
+        predicted = model.network(here + _BLUR * torch.randn_like(here), actions)
+        return smooth_l1_loss(predicted / scale, left / scale, beta=0.1)
+
+    if scale.max() > _EXACT and not training.terminated.all():
+        model.network.scale = scale
+        _descend(model.network, loss, model.members, len(training), updates)
+        # Where the network adds nothing, it would only wander outside the log.
+        aided = misses(model, testing)
+        helps = [aided.norm(order, dim=0) < 0.98 * alone.norm(order, dim=0) for order in (1, 2)]
+        model.network.scale = scale * (helps[0] | helps[1])
+        model.nonlinear = (alone - misses(model, testing)).square().mean(0).sqrt()
+
+
+def _fit_reward(model: Ensemble, log: Batch, units: Units, updates: int) -> None:
+    """On the next state, on the state, or only if need be on both.
+
+    In a log each predicts the other, so a reward that read both would break when the system changed.
+    """
+    layout, exact = model.layout, _EXACT * units.value.reward_spread
+    training, testing = split(layout.steps(log), torch.ones_like(log.terminated))
+    inputs, unseen = model.transitions_of(training), model.transitions_of(testing)
+    going = ~training.terminated  # an ending's prize is the network's to learn
+    usual = going if going.any() else ~going
+
+    def fitted(reads: tuple[bool, bool], members: int, updates: int) -> Reward:
+        reward = Reward(layout.modelled, layout.actions, members, model.width, model.discrete)
+        reward.step, reward.reads = layout.step, torch.tensor(reads)
+        masked = reward.masked(inputs)
+        reward.terms.fit(masked[usual], training.rewards[usual], units, layout.columns)
+        scale = rms(training.rewards - reward.terms(masked))
+        reward.network.scale.fill_(scale if scale > exact else 0)
+
+        def loss(rows: Tensor) -> Tensor:
+            return smooth_l1_loss(reward(inputs[rows]) / scale, training.rewards[rows] / scale)
+
+        _descend(reward.network, loss, members, len(inputs), updates if scale > exact else 0)
+        return reward.requires_grad_(False)
+
+    def error(reads: tuple[bool, bool]) -> float:
+        missed = rms(testing.rewards - fitted(reads, 1, updates // 4)(unseen[None]))
+        return (missed + exact) * (_BOTH if all(reads) else 1)
+
+    choices = [(False, True), (True, False), (True, True)] if going.any() else [(True, False)]
+    model.reward = fitted(min(choices, key=error), model.members, updates)
+
+
+def _fit_ending(model: Ensemble, log: Batch, updates: int) -> None:
+    """Endings are rare, so a quarter of each batch is drawn from them and weighted back."""
+    steps = model.layout.steps(log)
+    inputs, ended = model.transitions_of(steps), steps.terminated.float()
+    endings, extra = steps.terminated.nonzero()[:, 0], _BATCH // 4
+    weights = 1 / (1 + ended * extra / (_BATCH - extra) / ended.mean())
+
+    def loss(rows: Tensor) -> Tensor:
+        rows[:, :extra] = endings[torch.randint(len(endings), (model.members, extra))]
+        logits = model.ending_logit(inputs[rows])
+        return binary_cross_entropy_with_logits(logits, ended[rows], weights[rows])
+
+    model.end.scale.fill_(_LOGIT if len(endings) else 0)
+    _descend(model.end, loss, model.members, len(steps), updates if len(endings) else 0)
+
+
+def _descend(
+    network: nn.Module, loss: Callable[[Tensor], Tensor], members: int, count: int, updates: int
+) -> None:
+    optimizer = torch.optim.AdamW(network.parameters(), _RATE, weight_decay=0.05, fused=True)
+    for update in range(updates):
+        optimizer.param_groups[0]["lr"] = _RATE * min((update + 1) / 50, 1 - update / updates)
+        optimizer.zero_grad()
+        loss(torch.randint(count, (members, _BATCH))).backward()
+        optimizer.step()

@@ -1,0 +1,117 @@
+"""The ensemble as something to act in. Tensors are (members, rows, columns)."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from pgo2_lightning.dynamics.ensemble import Ensemble
+from pgo2_lightning.policies.batch import Batch
+from pgo2_lightning.seeding import stream
+
+# How far beyond all that was seen a state, and a reward, may go: as shares of their ranges.
+_STATE_MARGIN, _REWARD_MARGIN = 0.1, 0.02
+# An error of this many typical steps costs one spread. The cost is quadratic, up to a knee.
+_TOLERATED, _KNEE = 0.1, 5.0
+_GOOD_FIT, _MOST_DISTRUST = 0.03, 10.0  # in typical steps; in spreads for a squared step
+_AT_STOP = 1e-3  # of the rows
+_LANDMARKS, _LENGTHSCALE = 1024, 1.5  # logged rows that stand for the rest; standard deviations
+
+
+Act = Callable[[Tensor], Tensor]  # from a batch of states to actions, in the networks' units
+
+
+class Outcome(NamedTuple):
+    reward: Tensor  # in the user's units
+    ending: Tensor  # the chance of termination
+
+
+class Simulator:
+    """Each member is one hypothesis about the system. A subclass corrects them."""
+
+    def __init__(self, model: Ensemble, log: Batch, queries: Batch) -> None:
+        self.model, self.layout, seen = model, model.layout, log + queries
+        self.misfit = float(model.misfit.max())
+        self.anchor: Act | None = None  # a policy that did well on the logged system
+        places = self.places(seen.states, seen.actions)
+        shuffled = places[torch.randperm(len(log), generator=stream(0, "landmarks"))]
+        logged, others = shuffled.tensor_split([min(_LANDMARKS, len(log) // 2 + 1)])
+        self._landmarks = torch.cat([logged, places[len(log) :]])
+        gaps = torch.cdist(others[:_LANDMARKS], logged).amin(1)
+        self._spacing = gaps.quantile(0.9) if len(gaps) else 0.0
+        states = self.layout.read(torch.cat([seen.states, seen.next_states[~seen.terminated]]))
+        self._known, ends = _widened(states, _STATE_MARGIN), _widened(states, 0)
+        # A column that often sits at its extreme has a stop there, such as a top speed.
+        at_stop = (states[:, None] == ends).sum(0) > max(_AT_STOP * len(states), 10)
+        self._stops = torch.where(at_stop & (ends[0] < ends[1]), ends, self._known)
+        self.rewards = _widened(seen.rewards, _REWARD_MARGIN)
+
+    @property
+    def distrust(self) -> float:
+        """0 for a model that fits, and rising with its measured error."""
+        return min(max(self.misfit / _GOOD_FIT - 1, 0) ** 2, _MOST_DISTRUST)
+
+    def places(self, contexts: Tensor, actions: Tensor) -> Tensor:
+        return torch.cat([self.layout.read(contexts), actions], -1)
+
+    def change(self, contexts: Tensor, actions: Tensor) -> Tensor:
+        """Expected, in typical steps."""
+        return self.model.change(contexts, actions)
+
+    def outcome(self, transitions: Tensor) -> Outcome:
+        return Outcome(self.model.reward(transitions), self.model.ending(transitions))
+
+    def noise(self, generator: torch.Generator, *shape: int) -> Tensor:
+        """Errors that the model made on held-out rows, drawn again."""
+        pool = self.model.residuals[:, :-1]
+        return pool[torch.randint(len(pool), shape, generator=generator)]
+
+    def penalty(self, contexts: Tensor, actions: Tensor, expected: Tensor) -> Tensor:
+        """What a step's likely error costs, in the spread of the log's rewards (as in MOPO).
+
+        Members that share a linear path agree too well far from the data. There the whole of the
+        networks' part counts as error. A model that is distrusted also charges for leaving the path
+        that the anchor would have taken on the logged system.
+        """
+        other = self.change(contexts.roll(1, 0), actions.roll(1, 0)).roll(-1, 0)
+        squared = ((expected - other).square().mean(-1) / 2 - _TOLERATED**2).relu()
+        squared = squared + self._beyond(contexts, expected).square().mean(-1)
+        if self.model.nonlinear.any():
+            unknown = self.model.nonlinear.square().mean()
+            squared = squared + unknown * self.novelty(contexts, actions)
+        penalty = _KNEE * (squared / _TOLERATED**2 / _KNEE).log1p()
+        if self.anchor is None:
+            return penalty
+        usual = self.anchor(contexts[..., : self.layout.states].flatten(0, 1)).view_as(actions)
+        departure = (expected - self.model.change(contexts, usual)).square().mean(-1)
+        return penalty + self.distrust * departure
+
+    def novelty(self, contexts: Tensor, actions: Tensor) -> Tensor:
+        """From 0 among the rows that were seen, to 1 far from all of them."""
+        places, marks = self.places(contexts, actions), self._landmarks
+        sizes, parts = marks.square().sum(1), places.detach().flatten(0, -2).split(_LANDMARKS)
+        nearest = torch.cat([sizes.addmm(p, marks.T, alpha=-2).min(1).indices for p in parts])
+        gaps = (places - marks[nearest].view_as(places)).norm(dim=-1)
+        return 1 - (-(((gaps - self._spacing).relu() / _LENGTHSCALE) ** 2)).exp()
+
+    def bounded(self, contexts: Tensor, changes: Tensor) -> Tensor:
+        """Those changes, cut short at a stop, or at the edge of what is known."""
+        return changes.clamp(*self._room(self._stops, contexts))
+
+    def saturated(self, contexts: Tensor, changes: Tensor) -> Tensor:
+        low, high = self._room(self._stops, contexts)
+        return (changes <= low + 1e-3) | (changes >= high - 1e-3)
+
+    def _beyond(self, contexts: Tensor, changes: Tensor) -> Tensor:
+        """How far those changes would pass the edge of what is known."""
+        return changes - changes.clamp(*self._room(self._known, contexts))
+
+    def _room(self, bounds: Tensor, contexts: Tensor) -> tuple[Tensor, Tensor]:
+        states, step = self.layout.read(contexts), self.layout.step
+        return (bounds[0] - states) / step, (bounds[1] - states) / step
+
+
+def _widened(values: Tensor, margin: float) -> Tensor:
+    low, high = values.aminmax(dim=0)
+    return torch.stack([low - margin * (high - low), high + margin * (high - low)])

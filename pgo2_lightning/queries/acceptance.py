@@ -1,0 +1,123 @@
+"""Whether a candidate may replace the current policy."""
+
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from pgo2_lightning.dynamics.simulator import Act, Simulator
+from pgo2_lightning.evaluation.modelled import roll_out
+from pgo2_lightning.policies.concave import ConcavePolicy
+from pgo2_lightning.queries.distillation import Answers
+
+# How far a fit may stray, on logged states, from the offline policy as its targets amend it: the
+# share of discrete actions that differ, or the mean gap as a share of the range.
+_MOST_CHANGED = 0.05
+_MOST_MOVED = 0.025
+# A large change is worth a less exact fit: each limit grows by this share of the change intended.
+_SLACK = 0.25
+_STUDENT = 2.78  # 95% of five members' draws
+_LEAST_GAIN = 0.1  # spreads of reward a step, that a wholly distrusted model must promise
+
+
+class Gain(NamedTuple):
+    """The candidate's return less the current policy's, with a 95% interval."""
+
+    value: float
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    """What the queries say of the system. `changed` is None where there is no model to tell."""
+
+    changed: bool | None = None
+    findings: list[str] = field(default_factory=list)
+    suspects: list[int] = field(default_factory=list)  # queries that may have been told wrongly
+    cost: float | None = None  # the reward that they gave up, against the offline policy's
+
+
+@dataclass(frozen=True)
+class Verdict:
+    accepted: bool
+    reason: str
+    figures: dict[str, float] = field(default_factory=dict)
+    gain: Gain | None = None
+    diagnosis: Diagnosis = field(default_factory=Diagnosis)
+
+    def report(self) -> dict[str, Any]:
+        """As `adapt --json` and results.json give it."""
+        gain = self.gain and self.gain._asdict()
+        judged = {"accepted": self.accepted, "reason": self.reason, "checks": self.figures}
+        return judged | {"gain": gain} | asdict(self.diagnosis)
+
+    def unguarded(self) -> "Verdict":
+        if self.accepted:
+            return self
+        return replace(self, accepted=True, reason=f"the guard is off; {self.reason}")
+
+
+class Trial(NamedTuple):
+    """One policy's rollouts, as (members, starts)."""
+
+    returns: Tensor
+    penalties: Tensor  # in the user's units
+    steps: Tensor
+
+
+class Trials:
+    """Every policy meets the same starts, the same members and the same noise."""
+
+    def __init__(
+        self, simulator: Simulator, starts: Tensor, steps: int, unit: float, rng: torch.Generator
+    ) -> None:
+        self.simulator, self.starts, self.unit = simulator, simulator.model.each(starts), unit
+        self.noises = simulator.noise(rng, steps, *self.starts.shape[:2])
+
+    @torch.no_grad()
+    def of(self, act: Act) -> Trial:
+        rollout = roll_out(self.simulator, act, self.starts, self.noises)
+        penalties = self.unit * rollout.total(rollout.penalties)
+        return Trial(rollout.total(rollout.rewards), penalties, rollout.reached().sum(1))
+
+    def gain(self, candidate: Trial, current: Trial) -> Gain:
+        """The interval holds the members' spread and the starts', and the model's likely error."""
+        gains = candidate.returns - current.returns
+        among_starts = gains.mean(0).var(correction=0) / gains.shape[1]
+        half = float(_STUDENT * (gains.mean(1).var().nan_to_num() + among_starts / 2).sqrt())
+        # The current policy runs on this system already, so part of its risk is no new one.
+        steps, distrust = float(candidate.steps.mean()), self.simulator.distrust
+        new, old = (float(t.penalties.mean() / t.steps.mean()) for t in (candidate, current))
+        half += steps * (max(new - old / 2, 0) + self.unit * _LEAST_GAIN * min(distrust, 1))
+        value = float(gains.mean())
+        return Gain(value, value - half, value + half)
+
+
+def acting(policy: ConcavePolicy) -> Act:
+    return lambda states: policy.choose(policy.units.varied(states))
+
+
+def check_on_log(
+    adapted: ConcavePolicy, offline: ConcavePolicy, expected: Answers, figures: dict[str, float]
+) -> Verdict:
+    """For a fit that is meant to leave the policy on those logged states as `expected`."""
+    if not adapted.is_finite():
+        return Verdict(False, "the update diverged", figures)
+    if not len(expected.states):
+        return Verdict(True, "what the queries teach reaches every part of the log", figures)
+    adapted = adapted.to(expected.states.device)
+    drift, intended = _distance(adapted, expected), _distance(offline, expected)
+    if adapted.units.discrete:
+        limit, finding = _MOST_CHANGED, f"{drift:.1%} of actions differ"
+    else:
+        limit, finding = _MOST_MOVED, f"actions differ by {drift:.1%} of their range"
+    limit += _SLACK * intended
+    reason = f"on the log, {finding} from what it and the queries call for (limit {limit:.1%})"
+    return Verdict(drift <= limit, reason, figures | {"log_drift": drift})
+
+
+def _distance(policy: ConcavePolicy, expected: Answers) -> float:
+    change = (Answers.of(policy, expected.states).actions - expected.actions).abs()
+    return float(change.amax(1).mean() if policy.units.discrete else change.mean() / 2)

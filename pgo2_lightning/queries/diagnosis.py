@@ -1,0 +1,128 @@
+"""What a corrected model says of the system, in the user's column names."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from pgo2_lightning.data.spaces import DiscreteActions
+from pgo2_lightning.data.transitions import Transitions
+from pgo2_lightning.dynamics.ensemble import Ensemble
+from pgo2_lightning.dynamics.simulator import Act, Simulator
+from pgo2_lightning.evaluation.modelled import roll_out
+from pgo2_lightning.policies.units import Units
+from pgo2_lightning.queries.correction import Corrected
+from pgo2_lightning.queries.entries import Columns
+
+_VISIBLE = 0.02  # in typical steps, or in the rewards' spread: anything less is no change
+_WILD = 6.0  # times the other queries' errors
+_SURE = 2.78  # standard deviations of the members
+_NUDGE = 0.05
+MOST_FINDINGS = 8
+
+
+class Names(NamedTuple):
+    observations: Sequence[str]
+    actions: Sequence[str]  # of each column, or of each discrete action
+
+    @classmethod
+    def of(cls, log: Transitions, units: Units) -> "Names":
+        columns = Columns.named(
+            units.state_shape, log.observation_names, log.action_names, units.space
+        )
+        actions: Sequence[str] = columns.action_names
+        if isinstance(space := units.space, DiscreteActions):
+            actions = [f"{actions[0]}={space.start + index}" for index in range(space.count)]
+        return cls(columns.observation_names, actions)
+
+
+def outliers(corrected: Corrected) -> Tensor:
+    """Whether each query lies beyond what the others, or any row of the log, would allow."""
+    left, model = corrected.left.abs(), corrected.model
+    typical = left.quantile(0.75, 0, interpolation="lower")
+    limit = (_WILD * typical).maximum(2 * corrected.usual.abs().amax(0)).clamp(min=10 * _VISIBLE)
+    blind = corrected.steps.age[:, None] < model.layout.lags
+    return (left > limit + blind * _WILD * torch.nn.functional.pad(model.unaided, (0, 1))).any(1)
+
+
+def changed_columns(corrected: Corrected, logged: Simulator) -> Tensor:
+    """Where the correction is larger than the log's model would be wrong by; the reward is last."""
+    model, steps = corrected.model, corrected.steps
+    spread = corrected.usual.square().mean(0)
+    faults = torch.cat([model.misfit.square(), spread[-1:] / 4])
+    bends = torch.cat([model.nonlinear, model.reward.network.scale / corrected.unit]).square()
+    allowed = spread / 4 + 4 * (faults + corrected.errors.var(0, correction=0).mean(0))
+    allowed = allowed + bends * logged.novelty(steps.contexts, steps.actions).mean() + _VISIBLE**2
+    return corrected.fitted.median(0).values.square().mean(0) > allowed
+
+
+def findings(corrected: Corrected, changed: Tensor, units: Units, names: Names) -> list[str]:
+    """Effects that have changed, the largest first; then what they leave unexplained."""
+    layout = corrected.layout
+    columns = [names.observations[column] for column in layout.columns]
+    causes = [*names.actions, *columns]
+    old, new = (_effects(corrected, model) for model in (corrected.model, corrected))
+    shift = (new - old).mean(2)
+    sure = shift.mean(1).abs() > _SURE * shift.std(1).nan_to_num() + _VISIBLE
+    sizes = shift.mean(1).abs() * (sure & changed[:-1])
+    found = []
+    for place in sizes.flatten().argsort(descending=True)[: int((sizes > 0).sum())].tolist():
+        cause, column = divmod(place, layout.modelled)
+        before, after = old[cause, :, :, column], new[cause, :, :, column]
+        if before.square().mean().sqrt() > sizes[cause, column] / 10:
+            share = float(((before * after).sum(1) / before.square().sum(1)).median())
+            found.append(f"{causes[cause]} has {share:.2f} of its old effect on {columns[column]}.")
+        else:
+            way = "raises" if shift[cause, :, column].mean() > 0 else "lowers"
+            found.append(f"{causes[cause]} now {way} {columns[column]}, and did not before.")
+    scales = torch.cat([layout.step * units.spread[layout.columns], torch.tensor([corrected.unit])])
+    for column in changed.nonzero()[:, 0].tolist():
+        if column < layout.modelled and sizes[:, column].any():
+            continue
+        fitted = corrected.fitted.median(0).values[:, column] * scales[column]
+        name = f"The next {columns[column]}" if column < layout.modelled else "The reward"
+        mean, size = float(fitted.mean()), float(fitted.square().mean().sqrt())
+        if abs(mean) > size / 2:
+            way = "higher" if mean > 0 else "lower"
+            found.append(f"{name} is about {abs(mean):.3g} {way} than the log would predict.")
+        else:
+            found.append(f"{name} differs from what the log would predict by about {size:.3g}.")
+    return found[:MOST_FINDINGS]
+
+
+def _effects(corrected: Corrected, model: Simulator | Ensemble) -> Tensor:
+    """(causes, members, queries, columns): the slope of the next change in each action and state.
+
+    An action is moved at every lag, so that a late effect counts.
+    """
+    layout, each = corrected.layout, corrected.model.each
+    contexts, actions = each(corrected.steps.contexts), each(corrected.steps.actions)
+    pushes = torch.eye(layout.actions)
+    if corrected.model.discrete:  # against the mean action
+        pushes = pushes - pushes.mean(0)
+    past = torch.nn.functional.pad(pushes, (layout.modelled, 0)).repeat(1, layout.lags)
+    moves = torch.block_diag(past, layout.expansion).roll(layout.states, 1)
+    pushes = torch.nn.functional.pad(pushes, (0, 0, 0, layout.modelled))
+    change = model.change
+    slopes = [
+        change(contexts + move, actions + push) - change(contexts - move, actions - push)
+        for move, push in zip(_NUDGE * moves, _NUDGE * pushes, strict=True)
+    ]
+    return torch.stack(slopes) / (2 * _NUDGE)
+
+
+@torch.no_grad()
+def cost_of_queries(corrected: Corrected, act: Act) -> float:
+    """What that policy would have earned from the same starts, under the same noise, less theirs."""
+    steps = corrected.steps
+    first = torch.cat([torch.tensor([True]), steps.age[1:] == 0])
+    episode = first.cumsum(0) - 1
+    place = torch.arange(len(steps)) - first.nonzero()[episode, 0]
+    noises = torch.zeros(int(place.max()) + 1, int(first.sum()), corrected.layout.modelled + 1)
+    taken = torch.zeros_like(noises[..., 0])
+    noises[place, episode], taken[place, episode] = corrected.left, 1
+    starts = corrected.model.each(steps.contexts[first])
+    rollout = roll_out(corrected, act, starts, noises[:, None, :, :-1])
+    rewards = rollout.rewards + corrected.unit * noises[..., -1]
+    return float(rollout.total(rewards * taken).sum(1).mean() - steps.rewards.sum())

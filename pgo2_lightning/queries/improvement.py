@@ -1,0 +1,188 @@
+"""Policy improvement in a model: gradients through short rollouts, with a critic for the tail.
+
+This is short-horizon actor-critic (Xu et al. 2022), with PGO²'s prior μ as the actor.
+"""
+
+import copy
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy, mse_loss, one_hot
+
+from pgo2_lightning.dynamics.simulator import Act, Simulator
+from pgo2_lightning.evaluation.modelled import Rollout, roll_out
+from pgo2_lightning.policies.concave import ConcavePolicy
+from pgo2_lightning.seeding import derive_seed, stream
+
+_ROLLOUTS = 32  # in each member
+_RESTART = 0.3  # the chance that a rollout begins afresh, and does not go on from the last
+_LAMBDA, _TRACKING = 0.95, 0.3
+_RATE, _ROWS, _CRITIC_UPDATES = 3e-3, 512, 3
+_EXPLORATION = 0.15
+_USUAL_GRADIENT = 0.9  # the quantile at which each action's gradient is clipped
+_FARTHEST_ACTION, _FARTHEST_LOGIT, _SATURATION = 1.2, 3.0, 0.05
+_Q_SPREAD = 0.3  # of the actions about μ's to which Q is fitted
+_Q_SAY = 2e-3  # how far Q typically moves an action from μ's
+
+
+class ActorCritic:
+    """Trains a copy of `policy`. Rollouts start from each pool of contexts equally often."""
+
+    def __init__(
+        self,
+        policy: ConcavePolicy,
+        simulator: Simulator,
+        pools: Sequence[Tensor],
+        horizon: int,
+        seed: int,
+    ) -> None:
+        self.policy, self.simulator, self.pools = copy.deepcopy(policy).cpu(), simulator, pools
+        self.horizon, self.generator = horizon, stream(seed, "rollouts")
+        self.network, self.units = self.policy.network, self.policy.units
+        with torch.random.fork_rng(devices=[]):
+            torch.manual_seed(derive_seed(seed, "critic"))
+            width = policy.model.width
+            layers = nn.Linear(pools[0].shape[1], width), nn.Linear(width, width)
+            self.critic = nn.Sequential(*(f for x in layers for f in (x, nn.SiLU())))
+            self.critic.append(nn.Linear(width, 1))
+        self.target = copy.deepcopy(self.critic).requires_grad_(False)
+        self.actor_adam, self.critic_adam, self.q_adam = (
+            torch.optim.Adam(parameters, _RATE, betas=(0.8, 0.95), fused=True)
+            for parameters in (
+                self.network.group("prior"),
+                self.critic.parameters(),
+                self.network.group("q", "value"),
+            )
+        )
+        self.contexts = self._starts()
+
+    def act(self, states: Tensor) -> Tensor:
+        """μ's own choice."""
+        outputs = self._outputs(states)
+        if self.units.discrete:
+            return one_hot(outputs.argmax(-1), outputs.shape[-1]).float()
+        return outputs.clamp(-1, 1)
+
+    def frozen(self) -> Act:
+        """`act`, as it is now."""
+        twin = copy.copy(self)
+        twin.network = copy.deepcopy(self.network).requires_grad_(False)
+        return twin.act
+
+    def imitate(self, states: Tensor, actions: Tensor, progress: float) -> Tensor:
+        """One update of μ toward those actions."""
+        self.actor_adam.param_groups[0]["lr"] = _RATE * min(1 - progress, 15 * progress)
+        rows = torch.randint(len(states), (_ROWS,), generator=self.generator)
+        outputs = self._outputs(states[rows])
+        loss = (cross_entropy if self.units.discrete else mse_loss)(outputs, actions[rows])
+        self.actor_adam.zero_grad()
+        loss.backward()
+        self.actor_adam.step()
+        return loss.detach()
+
+    def improve(self, progress: float) -> Tensor:
+        """One update of the actor and the critic. `progress` runs from 0 to 1."""
+        self.actor_adam.param_groups[0]["lr"] = _RATE * min(1 - progress, 15 * progress)
+        self.critic_adam.param_groups[0]["lr"] = _RATE * max(1 - progress, 0.1)
+        outputs: list[Tensor] = []
+
+        def explore(states: Tensor) -> Tensor:
+            outputs.append(self._outputs(states))
+            return self._sampled(outputs[-1], _EXPLORATION * (1 - progress) ** 2)
+
+        rollout = self._roll_out(explore, self.contexts, self.horizon)
+        returns = self._returns(rollout)
+        gradients = torch.cat(torch.autograd.grad(returns[:, 0].sum(), outputs))
+        contexts = rollout.contexts.detach()
+        self._update_actor(contexts[:, :-1].transpose(0, 1).flatten(0, 2), gradients)
+        self._update_critic(contexts[:, :-1], returns.detach(), rollout.reached().detach())
+        going = (1 - rollout.endings.detach()).prod(1) * (1 - _RESTART)
+        going = torch.rand(going.shape, generator=self.generator) < going
+        self.contexts = torch.where(going[..., None], contexts[:, -1], self._starts())
+        return -returns.detach().mean()
+
+    def fit_q(self, progress: float) -> Tensor:
+        """One update of Q toward the model's returns about μ, and of the pull that holds to μ."""
+        self.q_adam.param_groups[0]["lr"] = _RATE * min(1 - progress, 15 * progress)
+        contexts = torch.cat([self.contexts, self._starts()], 1)
+        with torch.no_grad():
+            rollout = self._roll_out(self._varied, contexts, 1)
+            returns = self._returns(rollout).flatten()
+        states = self.units.varied(contexts.flatten(0, 1)[:, : self.simulator.layout.states])
+        objective = self.network.objective(self.network.encode(states))
+        loss = mse_loss(objective.q(rollout.actions.flatten(0, 2)[:, None]).flatten(), returns)
+        with torch.no_grad():
+            if self.units.discrete:
+                slope = objective.q(self.network.every_action()).std(1, correction=0).mean()
+            else:
+                slope = objective.value_and_gradient(objective.prior)[1].square().mean().sqrt()
+        self.q_adam.zero_grad()
+        loss.backward(inputs=self.q_adam.param_groups[0]["params"])
+        self.q_adam.step()
+        self.network.pull.copy_(slope / (2 * _Q_SAY) + 1e-6)
+        return loss.detach()
+
+    def _roll_out(self, act: Act, starts: Tensor, steps: int) -> Rollout:
+        noises = self.simulator.noise(self.generator, steps, *starts.shape[:2])
+        return roll_out(self.simulator, act, starts, noises)
+
+    def _outputs(self, states: Tensor) -> Tensor:
+        return self.network.prior_path(self.network.encode(self.units.varied(states)))[:, :-1]
+
+    def _sampled(self, outputs: Tensor, spread: float) -> Tensor:
+        """An action through which a gradient passes, even if it is one-hot or on a bound."""
+        if self.units.discrete:
+            chances = outputs.softmax(-1)
+            drawn = torch.multinomial(chances, 1, generator=self.generator)[:, 0]
+            return one_hot(drawn, chances.shape[-1]) + chances - chances.detach()
+        actions = outputs + spread * torch.randn(outputs.shape, generator=self.generator)
+        return actions.clamp(-1, 1) + 0.1 * (actions.abs() > 1) * (actions - actions.detach())
+
+    def _varied(self, states: Tensor) -> Tensor:
+        return self._sampled(self.act(states), _Q_SPREAD)
+
+    def _returns(self, rollout: Rollout) -> Tensor:
+        """λ-returns of the pessimistic reward, in the critic's units."""
+        scale = self.units.value
+        rewards = rollout.rewards - scale.reward_spread * rollout.penalties
+        rewards = (rewards - (1 - scale.gamma) * scale.offset) / scale.scale
+        rewards = rewards - scale.gamma * rollout.endings * scale.offset / scale.scale
+        values, carried = self.target(rollout.contexts[:, 1:])[..., 0], 1 - rollout.endings
+        known = rewards + scale.gamma * (1 - _LAMBDA) * carried * values
+        returns = [values[:, -1]]
+        steps = zip(known.unbind(1), (scale.gamma * _LAMBDA * carried).unbind(1), strict=True)
+        for now, share in reversed([*steps]):
+            returns.append(now.addcmul(share, returns[-1]))
+        return torch.stack(returns[:0:-1], 1)
+
+    def _update_actor(self, contexts: Tensor, gradients: Tensor) -> None:
+        """Near an unstable point a few gradients are huge, and would drown the rest."""
+        sizes = gradients.norm(dim=-1, keepdim=True)
+        gradients = (
+            gradients / sizes.clamp(min=sizes.quantile(_USUAL_GRADIENT) + 1e-20)
+        ).nan_to_num()
+        outputs = self._outputs(contexts[:, : self.simulator.layout.states])
+        excess = outputs.abs() - (_FARTHEST_LOGIT if self.units.discrete else _FARTHEST_ACTION)
+        self.actor_adam.zero_grad()
+        loss = (_SATURATION * excess.relu().square() - outputs * gradients).sum(-1).mean()
+        loss.backward(inputs=self.actor_adam.param_groups[0]["params"])
+        self.actor_adam.step()
+
+    def _update_critic(self, contexts: Tensor, returns: Tensor, weights: Tensor) -> None:
+        contexts, returns, weights = contexts.flatten(0, 2), returns.flatten(), weights.flatten()
+        shape = _CRITIC_UPDATES, _ROWS
+        for rows in torch.randint(len(returns), shape, generator=self.generator):
+            self.critic_adam.zero_grad()
+            errors = self.critic(contexts[rows])[:, 0] - returns[rows]
+            (weights[rows] * errors.square()).mean().backward()
+            self.critic_adam.step()
+        with torch.no_grad():
+            for old, new in zip(self.target.parameters(), self.critic.parameters(), strict=True):
+                old.lerp_(new, _TRACKING)
+
+    def _starts(self) -> Tensor:
+        shape = self.simulator.model.members, _ROLLOUTS
+        drawn = [p[torch.randint(len(p), shape, generator=self.generator)] for p in self.pools]
+        choice = torch.randint(len(drawn), (1, *shape, 1), generator=self.generator)
+        return torch.stack(drawn).take_along_dim(choice, 0)[0]

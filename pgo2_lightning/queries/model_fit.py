@@ -1,0 +1,96 @@
+"""A fit in the model, from start to verdict. It serves the offline phase and the online one."""
+
+import copy
+
+import torch
+from torch import Tensor
+
+from pgo2_lightning.dynamics.simulator import Simulator
+from pgo2_lightning.dynamics.steps import Steps
+from pgo2_lightning.policies.concave import ConcavePolicy
+from pgo2_lightning.queries.acceptance import Gain, Trials, acting
+from pgo2_lightning.queries.final_fit import FinalFit
+from pgo2_lightning.queries.improvement import ActorCritic
+from pgo2_lightning.seeding import stream
+
+_STARTS, _SHORTEST, _LONGEST = 48, 32, 200  # of the trials' rollouts
+_IMITATED = 4096
+
+
+def trials_in(
+    simulator: Simulator, logged: Steps, elsewhere: Tensor, unit: float, seed: int
+) -> Trials:
+    """Episodes as long as the log's. Half begin `elsewhere`, if the system has begun there."""
+    generator = stream(seed, "trials")
+    steps = min(max(int(logged.age.max()) + 1, _SHORTEST), _LONGEST)
+    pools = [
+        episode_starts(logged, simulator.layout.lags),
+        *([elsewhere] if len(elsewhere) else []),
+    ]
+    orders = [torch.randperm(max(len(pool), _STARTS), generator=generator) for pool in pools]
+    starts = [p[o[: _STARTS // len(pools)] % len(p)] for p, o in zip(pools, orders, strict=True)]
+    return Trials(simulator, torch.cat(starts), steps, unit, generator)
+
+
+def episode_starts(steps: Steps, lags: int) -> Tensor:
+    """Each episode's first context with a whole history. A very long episode begins again."""
+    first = steps.age % (5 * _LONGEST) == lags
+    return steps.contexts[first if first.any() else steps.age == 0]
+
+
+class ModelFit(FinalFit):
+    """Improves μ, keeps its best checkpoint by the trials, and then fits Q's own part around it.
+
+    If the model is distrusted, μ first imitates `offline`, and then serves as the anchor.
+    It runs on the CPU, and each rank takes the same steps.
+    """
+
+    def __init__(
+        self,
+        policy: ConcavePolicy,
+        offline: ConcavePolicy,
+        trials: Trials,
+        pools: list[Tensor],
+        steps: int,
+        horizon: int,
+        seed: int,
+    ) -> None:
+        self.policy, self.trials, self.steps = copy.deepcopy(policy), trials, steps
+        self.learner = learner = ActorCritic(policy, trials.simulator, pools, horizon, seed)
+        self.optimizer = learner.actor_adam
+        self.imitated = steps // 6 if trials.simulator.distrust else 0
+        self.improved = steps - steps // 6
+        self.best = -torch.inf, copy.deepcopy(learner.network.state_dict())
+        if self.imitated:
+            contexts = torch.cat([pool[:: len(pool) // _IMITATED + 1] for pool in pools])
+            self.states = contexts[:, : trials.simulator.layout.states]
+            with torch.no_grad():
+                self.actions = acting(offline)(self.states)
+
+    def step(self, step: int) -> Tensor:
+        done, learner = step + 1, self.learner
+        if done <= self.imitated:
+            loss = learner.imitate(self.states, self.actions, done / self.imitated)
+            if done == self.imitated:
+                learner.simulator.anchor = learner.frozen()
+        elif done <= self.improved:
+            count = self.improved - self.imitated
+            loss = learner.improve((done - self.imitated) / count)
+            if self.improved - done in (count // 2, count // 4, 0):
+                self._checkpoint()
+            if done == self.improved:
+                learner.network.load_state_dict(self.best[1])
+        else:
+            loss = learner.fit_q((done - self.improved) / (self.steps - self.improved))
+        if done == self.steps:
+            self.policy.load_state_dict(learner.policy.state_dict())
+        return loss
+
+    def gain_over(self, current: ConcavePolicy) -> Gain:
+        policies = self.learner.policy, current
+        return self.trials.gain(*(self.trials.of(acting(policy)) for policy in policies))
+
+    def _checkpoint(self) -> None:
+        trial = self.trials.of(self.learner.act)
+        if (score := float((trial.returns - trial.penalties).mean())) >= self.best[0]:
+            self.best = score, copy.deepcopy(self.learner.network.state_dict())

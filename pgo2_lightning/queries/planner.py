@@ -1,0 +1,54 @@
+"""What decides, from a model and the queries so far, what to ask next and what to do at the end."""
+
+import numpy as np
+from torch import Tensor
+
+from pgo2_lightning.policies.batch import Batch
+from pgo2_lightning.policies.concave import ConcavePolicy
+from pgo2_lightning.queries.acceptance import Verdict, check_on_log
+from pgo2_lightning.queries.config import OnlineConfig
+from pgo2_lightning.queries.distillation import Targets
+from pgo2_lightning.queries.final_fit import DistillationFit, Run
+from pgo2_lightning.queries.journal import Query
+
+Candidate = tuple[ConcavePolicy, Verdict]
+
+
+class Planner:
+    """This base has no model, as on images. Observations are the user's; actions the networks'."""
+
+    def __init__(self, offline: ConcavePolicy, config: OnlineConfig, seed: int) -> None:
+        self.offline, self.config, self.seed = offline, config, seed
+
+    def visit(self, observation: np.ndarray) -> None:
+        """The system has been in this state, though nothing was asked there."""
+
+    def record(self, query: Query, so_far: Batch) -> None:
+        """`so_far` ends with that query."""
+
+    def worth_asking(self, observation: np.ndarray, allowed: np.ndarray) -> np.ndarray:
+        """Those of the allowed discrete actions, counted from zero, that would teach most."""
+        return allowed
+
+    def vary(self, observation: np.ndarray, action: Tensor, low: Tensor, high: Tensor) -> Tensor:
+        """A continuous action near this one that would teach more."""
+        return action
+
+    def prefers_reset(self, start: np.ndarray, observation: np.ndarray) -> bool:
+        return False
+
+    def adapt(self, policy: ConcavePolicy, current: ConcavePolicy, run: Run) -> Candidate:
+        """A policy trained from `policy`, and whether it should replace `current`."""
+        reason = "there is no dynamics model of images to correct; online.final_fit=td needs none"
+        return policy, Verdict(False, reason)
+
+    def distil(self, policy: ConcavePolicy, targets: Targets, run: Run) -> Candidate:
+        objection = targets.objection
+        if not len(targets.taught.states):
+            objection = objection or "no query found a better action than the offline policy's"
+        elif objection is None or not self.config.guard:
+            run(fit := DistillationFit(policy, self.config, self.seed, targets))
+            return fit.policy, check_on_log(
+                fit.policy, self.offline, targets.check, targets.figures
+            )
+        return policy, Verdict(False, objection, targets.figures)

@@ -1,0 +1,137 @@
+"""Sparse, robust Bayesian regression, by Gibbs sampling with one chain for each member.
+
+    y[d] = own[d]·w[d] + shared[d]·v + noise[d]
+
+All but a few weights are zero. A chain holds a number of slots, each empty or naming one term. A
+move empties a slot and refills it in proportion to each term's evidence, with the weights
+integrated out. The noise is Student's, so that one wrong entry is outvoted.
+"""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+_CHAINS, _SWEEPS = 4, 16
+_SLOTS, _MOST_SLOTS = 12, 48  # and two more slots for each output
+_SLAB = 1.5  # the standard deviation of a weight that is not zero
+_DEGREES = 3  # of the noise
+_TRUST = 4  # the log's noise level counts as this many rows
+
+
+class Problem(NamedTuple):
+    own: Tensor  # (members, outputs, rows, terms), with weights for each output
+    shared: Tensor  # likewise, with weights that all outputs share
+    own_odds: Tensor  # the log of each term's prior odds of being needed
+    shared_odds: Tensor
+    targets: Tensor  # (members, outputs, rows)
+    noise: Tensor  # the standard deviation that the log leads one to expect
+
+
+class Draw(NamedTuple):
+    own: Tensor  # (members, outputs, terms)
+    shared: Tensor  # (members, terms)
+    fitted: Tensor  # (members, outputs, rows)
+
+
+def draw(problem: Problem, generator: torch.Generator) -> Draw:
+    """One draw from each member's posterior.
+
+    Exact readings make its modes sharp, so several chains run, and one is drawn by its evidence.
+    """
+    chains, expected = _Chains(problem, generator), problem.noise.double().square()
+    # From noise as large as the targets, a chain fits the broad picture first.
+    squares = chains.targets.square() / expected
+    level = 1 + squares.quantile(0.75, -1, keepdim=True)
+    for _ in range(_SWEEPS):
+        trust, level = _noise(squares, level, generator)
+        found, log_prior = chains.sweep(trust / level / expected)
+        squares = (chains.targets - found.fitted).square() / expected
+    level = _noise(squares, level, generator)[1]
+    misfit = (_DEGREES + 1) * (squares / level / _DEGREES).log1p() + level.log()
+    evidence = (log_prior - misfit.sum((1, 2)) / 2).view(_CHAINS, -1).T
+    members = torch.arange(len(evidence))
+    kept = torch.multinomial(evidence.softmax(1), 1, generator=generator)[:, 0]
+    return Draw(*(part[kept * len(members) + members].float() for part in found))
+
+
+def _noise(squares: Tensor, level: Tensor, generator: torch.Generator) -> tuple[Tensor, Tensor]:
+    """Each reading's weight, and each output's variance as a multiple of the expected one."""
+    for _ in range(3):
+        trust = _chi_square(_DEGREES + 1, squares.shape, generator) / (_DEGREES + squares / level)
+        misfit = _TRUST + (trust * squares).sum(-1, keepdim=True)
+        level = misfit / _chi_square(_TRUST + squares.shape[-1], misfit.shape, generator)
+    return trust, level.clamp(min=1)
+
+
+class _Chains:
+    """Terms are numbered: 0 for none, then each output's own, then the shared ones."""
+
+    def __init__(self, problem: Problem, generator: torch.Generator) -> None:
+        parts = problem.own, problem.shared, problem.targets
+        self.own, self.shared, self.targets = (torch.cat(_CHAINS * [p.double()]) for p in parts)
+        self.generator = generator
+        members, outputs, _, terms = self.own.shape
+        count = min(_SLOTS + 2 * outputs, _MOST_SLOTS)
+        self.slots = torch.zeros(members, count, dtype=torch.int64)
+        self.columns = self.targets.new_zeros(members, count, *self.targets.shape[1:])
+        odds = torch.cat([problem.own_odds.expand(outputs, terms).flatten(), problem.shared_odds])
+        self.odds = pad(odds - math.log(count), (1, 0))
+
+    def sweep(self, precisions: Tensor) -> tuple[Draw, Tensor]:
+        """Refill every slot, and draw the weights. Also the log of their prior and Occam factor."""
+        members, count = self.slots.shape
+        sizes = _products(self.own.square(), self.shared.square(), precisions[:, None])[:, 0]
+        weighted = precisions[:, None] * torch.cat([self.columns, self.targets[:, None]], 1)
+        products = _products(self.own, self.shared, weighted)
+        crossed, pulls = products[:, :-1], products[:, -1]
+        for slot in range(count):
+            self.slots[:, slot], crossed[:, slot] = 0, 0
+            lower, explained = self._factored(crossed, pulls)
+            links = torch.linalg.solve_triangular(lower, crossed, upper=False)
+            left = (sizes - links.square().sum(1)).clamp(min=0) + _SLAB**-2
+            gain = (pulls - (explained.mT @ links)[:, 0]).square() / left
+            scores = self.odds + (gain - (left * _SLAB**2).log()) / 2
+            scores[:, 1:] = scores.scatter(1, self.slots, -torch.inf)[:, 1:]
+            chosen = torch.multinomial(scores.softmax(1), 1, generator=self.generator)
+            self.slots[:, slot] = chosen[:, 0]
+            self.columns[:, slot] = 0
+            if chosen.any():
+                self.columns[:, slot] = self._draw_of(chosen, sizes.new_ones(members, 1)).fitted
+                weighted = precisions[:, None] * self.columns[:, slot, None]
+                crossed[:, slot] = _products(self.own, self.shared, weighted)[:, 0]
+        lower, explained = self._factored(crossed, pulls)
+        explained = explained + torch.randn(explained.shape, generator=self.generator)
+        weights = torch.linalg.solve_triangular(lower.mT, explained, upper=True)[..., 0]
+        occam = (_SLAB * lower.diagonal(dim1=1, dim2=2)).log() + (weights / _SLAB) ** 2 / 2
+        odds = self.odds[self.slots] + math.log(count) * (self.slots > 0)
+        return self._draw_of(self.slots, weights), (odds - occam).sum(1)
+
+    def _factored(self, crossed: Tensor, pulls: Tensor) -> tuple[Tensor, Tensor]:
+        """L, with LLᵀ the precision of the slots' weights; and L⁻¹ of their pull."""
+        gram = crossed.take_along_dim(self.slots[:, None], 2)
+        prior = _SLAB**-2 + 1e-11 * gram.diagonal(dim1=1, dim2=2)
+        lower = torch.linalg.cholesky(gram + prior.diag_embed())
+        pull = pulls.gather(1, self.slots)[..., None]
+        return lower, torch.linalg.solve_triangular(lower, pull, upper=False)
+
+    def _draw_of(self, terms: Tensor, weights: Tensor) -> Draw:
+        every = weights.new_zeros(len(terms), len(self.odds)).scatter(1, terms, weights)[:, 1:]
+        own, shared = every.tensor_split([-self.shared.shape[-1]], 1)
+        own = own.unflatten(1, (self.own.shape[1], -1))
+        fitted = self.own @ own[..., None] + (self.shared.flatten(1, 2) @ shared[..., None]).view(
+            *self.targets.shape, 1
+        )
+        return Draw(own, shared, fitted[..., 0])
+
+
+def _products(own: Tensor, shared: Tensor, vectors: Tensor) -> Tensor:
+    """Of each term with each of (members, vectors, outputs, rows)."""
+    with_own = (vectors.transpose(1, 2) @ own).transpose(1, 2).flatten(2)
+    return pad(torch.cat([with_own, vectors.flatten(2) @ shared.flatten(1, 2)], -1), (1, 0))
+
+
+def _chi_square(degrees: int, shape: torch.Size, generator: torch.Generator) -> Tensor:
+    return torch.randn((degrees, *shape), generator=generator).double().square().sum(0)

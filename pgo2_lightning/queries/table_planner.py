@@ -1,0 +1,123 @@
+"""Over a table: ask what is new, let the queries overrule the log, and solve it again."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from pgo2_lightning.data.episodes import episode_starts
+from pgo2_lightning.data.table import LogTable
+from pgo2_lightning.data.transitions import Transitions
+from pgo2_lightning.dynamics.table import END, Edge, StateGraph
+from pgo2_lightning.policies.batch import Batch
+from pgo2_lightning.policies.concave import ConcavePolicy
+from pgo2_lightning.queries.acceptance import Diagnosis, Gain
+from pgo2_lightning.queries.config import OnlineConfig
+from pgo2_lightning.queries.diagnosis import MOST_FINDINGS, Names
+from pgo2_lightning.queries.final_fit import Run
+from pgo2_lightning.queries.journal import Query
+from pgo2_lightning.queries.planner import Candidate, Planner
+from pgo2_lightning.queries.table_routes import Way, way_back
+from pgo2_lightning.queries.table_values import policy_values, table_targets
+
+_WILD = 3.0  # times the largest logged reward, or move
+
+
+class TablePlanner(Planner):
+    def __init__(
+        self,
+        offline: ConcavePolicy,
+        config: OnlineConfig,
+        seed: int,
+        table: LogTable,
+        log: Transitions,
+        names: Names,
+    ) -> None:
+        super().__init__(offline, config, seed)
+        self.graph, self.names = StateGraph(table, guess=config.spread), names
+        self.log_starts = table.row_states[episode_starts(log)]
+        self.visited: list[int] = []
+        self.taken: list[tuple[Edge, float]] = []  # with the reward that each earned
+        self.unconfirmed: dict[tuple[bytes, int], int] = {}  # wild steps, with the query's number
+        moves = np.abs(log.next_observations - log.observations)[~log.terminated]
+        self._limits = _WILD * np.append(moves.max(0, initial=0), np.abs(log.rewards).max())
+
+    def visit(self, observation: np.ndarray) -> None:
+        self.visited.append(self.graph.node(observation))
+
+    def record(self, query: Query, so_far: Batch) -> None:
+        """A step far wilder than any in the log counts only once it has been seen again."""
+        action = int(so_far.actions[-1].argmax())
+        state = np.array(query.observation, dtype=np.float32)
+        after = None if query.terminated else np.array(query.next_observation, dtype=np.float32)
+        size = np.abs(np.append(0 * state if after is None else after - state, query.reward))
+        if (size > self._limits).any() and (state.tobytes(), action) not in self.unconfirmed:
+            self.unconfirmed[state.tobytes(), action] = query.number
+            return
+        if (size > self._limits).any():
+            self.unconfirmed[state.tobytes(), action] = 0
+        self.graph.record(state, action, query.reward, after)
+        self.visit(state)
+        self.taken.append(((self.visited[-1], action), query.reward))
+
+    def worth_asking(self, observation: np.ndarray, allowed: np.ndarray) -> np.ndarray:
+        with self.graph.supposing(observation) as node:
+            way = self._way_back(node)
+            wanted = self.graph.worth_asking(node) if way is None else way.firsts
+        useful = np.intersect1d(allowed, np.array(wanted or [], dtype=int))
+        return useful if len(useful) else allowed
+
+    def prefers_reset(self, start: np.ndarray, observation: np.ndarray) -> bool:
+        with self.graph.supposing(start) as first, self.graph.supposing(observation) as node:
+            if (way := self._way_back(node)) is not None:
+                return (self._way_back(first) or way).steps < way.steps
+            return self.graph.nearer_from(first, node)
+
+    def adapt(self, policy: ConcavePolicy, current: ConcavePolicy, run: Run) -> Candidate:
+        candidate, verdict = self.distil(policy, table_targets(self.graph, self.offline), run)
+        verdict = replace(verdict, diagnosis=self._diagnosis())
+        if not verdict.accepted:
+            return candidate, verdict
+        gains = policy_values(self.graph, candidate) - policy_values(self.graph, current)
+        # Half from the log's starts, and half from where the queries have been.
+        value, sure = (
+            (gains[:, self.log_starts].mean(1) + gains[:, self.visited].mean(1)) / 2
+        ).tolist()
+        said = f"in the corrected table the new policy gains {value:.3g} of discounted return"
+        reason = said if value > 0 else f"{said}, so the current one stands"
+        gain = Gain(value, min(value, sure), max(value, sure))
+        return candidate, replace(verdict, accepted=value > 0, reason=reason, gain=gain)
+
+    def _diagnosis(self) -> Diagnosis:
+        graph, findings = self.graph, []
+        for edge in filter(graph.contradicts_log, dict(self.taken)):
+            after = graph.successors[edge]
+            result = "ends the episode" if after == END else f"leads to {self._named(after)}"
+            findings.append(
+                f"At {self._named(edge[0])}, {self.names.actions[edge[1]]} now {result}, "
+                f"with reward {graph.rewards[edge]:.3g}."
+            )
+        suspects = sorted(filter(None, self.unconfirmed.values()))
+        return Diagnosis(bool(findings), findings[:MOST_FINDINGS], suspects, self._cost())
+
+    def _cost(self) -> float | None:
+        """None if the offline policy would have taken a step that no one has."""
+        graph, total, node, expected = self.graph, 0.0, END, None
+        actions = self.offline.units.action_of(self.offline.act(np.array(graph.states))).argmax(1)
+        for edge, reward in self.taken:
+            node, expected = node if edge[0] == expected else edge[0], graph.successors[edge]
+            total -= reward
+            if node != END:
+                if (own := (node, int(actions[node]))) not in graph.successors:
+                    return None
+                total, node = total + graph.rewards[own], graph.successors[own]
+        return total
+
+    def _named(self, node: int) -> str:
+        pairs = zip(self.names.observations, self.graph.states[node], strict=True)
+        return ",".join(f"{name}={value:g}" for name, value in pairs)
+
+    def _way_back(self, node: int) -> Way | None:
+        """Until one is proved, it is worth more than new ground."""
+        return (
+            way_back(self.graph, node) if self.config.routes and not self.graph.returned else None
+        )
