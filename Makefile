@@ -1,4 +1,4 @@
-# make demo       set up, and train on the grid world; ARGS="seed=1" passes settings on
+# make demo       set up, and adapt to a fouled tank with 100 queries; ARGS="seed=1" passes settings on
 # make test       set up with the dev extra, and run the tests; ARGS="tests/data" picks some
 # make test-all   the same, and those marked slow: run it before a release
 # make gpu        the GPU tests, then the speed benchmark; D3RLPY_PYTHON names a Python with d3rlpy
@@ -14,7 +14,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 .PHONY: demo test test-all gpu lint
 
 demo: $(VENV)/.runtime
-	$(BIN)/python train.py $(ARGS)
+	$(BIN)/python examples/demo.py $(ARGS)
 
 # A file's tests stay on one worker, because they share trained runs. They start many processes,
 # which would each compile the package where bytecode is not written.

@@ -15,6 +15,7 @@ from pgo2_lightning.policies.tensor_files import read_tensors, write_tensors
 
 FORMAT = 1
 POOL = 4096
+_PRODUCTS = 12
 
 
 class Ensemble(nn.Module):
@@ -23,6 +24,7 @@ class Ensemble(nn.Module):
     Reward and termination have networks of their own, which may read the next state.
     """
 
+    pairs: Tensor  # picks the two factors of each product that the linear path reads
     residuals: Tensor  # held-out errors of the change, and then of the reward: the system's noise
     misfit: Tensor  # how much of each change's error is the model's fault
     nonlinear: Tensor  # the size of the network's part in each change
@@ -32,13 +34,14 @@ class Ensemble(nn.Module):
         super().__init__()
         self.layout, self.discrete, self.members, self.width = layout, discrete, members, width
         size, actions = layout.modelled, layout.actions
-        self.linear = Dense(members, size + layout.history + actions, size)
+        self.linear = Dense(members, size + layout.history + actions + _PRODUCTS, size)
         self.network = Residual(members, size + layout.history, actions, size, width, discrete)
         self.reward = Reward(size, actions, members, width, discrete)
         self.trend = Trend(layout.states, actions)
         self.end = Residual(members, size, 0, 1, -(-width // 2), discrete)
         self.errors: dict[str, Any] = {}  # held out, for results.json
         self.register_buffer("misfit", torch.zeros(size))
+        self.register_buffer("pairs", torch.zeros(2, size + layout.history + actions, _PRODUCTS))
         self.register_buffer("residuals", torch.zeros(POOL, size + 1))
         self.register_buffer("nonlinear", torch.zeros(size))
         self.register_buffer("unaided", torch.zeros(size))
@@ -54,8 +57,11 @@ class Ensemble(nn.Module):
 
     def change(self, contexts: Tensor, actions: Tensor) -> Tensor:
         inputs = self.layout.inputs(contexts)
-        linear = self.linear(torch.cat([inputs, actions], -1))
+        linear = self.linear(self.with_products(torch.cat([inputs, actions], -1)))
         return linear + self.network(inputs, actions) if self.network.scale.any() else linear
+
+    def with_products(self, inputs: Tensor) -> Tensor:
+        return torch.cat([inputs, (inputs @ self.pairs[0]) * (inputs @ self.pairs[1])], -1)
 
     def ending(self, transitions: Tensor) -> Tensor:
         """The chance of termination. It is 0 if the log has none."""

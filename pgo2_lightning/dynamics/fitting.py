@@ -23,6 +23,8 @@ _LAGS, _MOST_HISTORY = (1, 2, 4, 8), 128  # steps, and numbers
 # History must cut some column's error by this share, and by this part of its typical step, and
 # must leave the error at many steps no worse.
 _BETTER, _VISIBLY, _NO_WORSE = 0.1, 0.05, 1.02
+# Once it is needed, too little of it confounds a closed loop's actions with what they responded to.
+_STILL_BETTER, _STILL_VISIBLY = 0.03, 0.005
 # Without noise on its inputs, nothing sets a network's slope across a constraint such as
 # cos² + sin² = 1, and rollouts drift.
 _BLUR = 0.02
@@ -32,14 +34,14 @@ _LOGIT = 5.0
 
 
 def fit_ensemble(
-    log: Batch, units: Units, config: DynamicsConfig, width: int, updates: int, seed: int
+    log: Batch, units: Units, config: DynamicsConfig, updates: int, seed: int
 ) -> Ensemble:
     """On the CPU, and a function of its arguments alone."""
     stretches = torch.arange(len(log)) // 1000 % (len(log) // _MOST_ROWS + 1) == 0
     log = log[stretches.nonzero()[:, 0]]
 
     def changes(lags: int, members: int, updates: int) -> Ensemble:
-        model = Ensemble(Layout.fit(log, lags), units.discrete, members, width)
+        model = Ensemble(Layout.fit(log, lags), units.discrete, members, config.width)
         _fit_changes(model, log, updates)
         return model
 
@@ -72,7 +74,8 @@ def _needed_history(log: Batch, short_fit: Callable[[int], Ensemble], horizon: i
             errors[lags] = misses(model, testing).square().mean(0).sqrt()
     for lags, error in errors.items():
         gain = error - torch.stack([*errors.values()]).amin(0)
-        if not ((gain > _BETTER * error) & (gain > _VISIBLY)).any():
+        better, visibly = (_STILL_BETTER, _STILL_VISIBLY) if lags else (_BETTER, _VISIBLY)
+        if not ((gain > better * error) & (gain > visibly)).any():
             return lags
     return max(errors, default=0)
 
@@ -88,7 +91,8 @@ def _fit_changes(model: Ensemble, log: Batch, updates: int) -> None:
     def loss(rows: Tensor) -> Tensor:
         here, actions = inputs[rows], training.actions[rows]
         with torch.no_grad():
-            left = training.changes[rows] - model.linear(torch.cat([here, actions], -1))
+            linear = model.linear(model.with_products(torch.cat([here, actions], -1)))
+            left = training.changes[rows] - linear
         predicted = model.network(here + _BLUR * torch.randn_like(here), actions)
         return smooth_l1_loss(predicted / scale, left / scale, beta=0.1)
 
@@ -105,7 +109,7 @@ def _fit_changes(model: Ensemble, log: Batch, updates: int) -> None:
 def _fit_reward(model: Ensemble, log: Batch, units: Units, updates: int) -> None:
     """On the next state, on the state, or only if need be on both.
 
-    In a log each predicts the other, so a reward that read both would break when the system changed.
+    In a log each predicts the other. A reward that read both would break once the system changed.
     """
     layout, exact = model.layout, _EXACT * units.value.reward_spread
     training, testing = split(layout.steps(log), torch.ones_like(log.terminated))

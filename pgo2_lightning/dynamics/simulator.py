@@ -14,7 +14,7 @@ from pgo2_lightning.seeding import stream
 _STATE_MARGIN, _REWARD_MARGIN = 0.1, 0.02
 # An error of this many typical steps costs one spread. The cost is quadratic, up to a knee.
 _TOLERATED, _KNEE = 0.1, 5.0
-_GOOD_FIT, _MOST_DISTRUST = 0.03, 10.0  # in typical steps; in spreads for a squared step
+_GOOD_FIT, _MOST_DISTRUST = 0.03, 100.0  # in typical steps; in spreads for a squared step
 _AT_STOP = 1e-3  # of the rows
 _LANDMARKS, _LENGTHSCALE = 1024, 1.5  # logged rows that stand for the rest; standard deviations
 
@@ -74,8 +74,9 @@ class Simulator:
         networks' part counts as error. A model that is distrusted also charges for leaving the path
         that the anchor would have taken on the logged system.
         """
-        other = self.change(contexts.roll(1, 0), actions.roll(1, 0)).roll(-1, 0)
-        squared = ((expected - other).square().mean(-1) / 2 - _TOLERATED**2).relu()
+        with torch.no_grad():
+            other = self.change(contexts.roll(1, 0), actions.roll(1, 0)).roll(-1, 0)
+            squared = ((expected - other).square().mean(-1) / 2 - _TOLERATED**2).relu()
         squared = squared + self._beyond(contexts, expected).square().mean(-1)
         if self.model.nonlinear.any():
             unknown = self.model.nonlinear.square().mean()

@@ -66,7 +66,7 @@ def findings(corrected: Corrected, changed: Tensor, units: Units, names: Names) 
     shift = (new - old).mean(2)
     sure = shift.mean(1).abs() > _SURE * shift.std(1).nan_to_num() + _VISIBLE
     sizes = shift.mean(1).abs() * (sure & changed[:-1])
-    found = []
+    sizes, found = sizes * (sizes > sizes.max() / 4), []
     for place in sizes.flatten().argsort(descending=True)[: int((sizes > 0).sum())].tolist():
         cause, column = divmod(place, layout.modelled)
         before, after = old[cause, :, :, column], new[cause, :, :, column]
@@ -78,7 +78,7 @@ def findings(corrected: Corrected, changed: Tensor, units: Units, names: Names) 
             found.append(f"{causes[cause]} now {way} {columns[column]}, and did not before.")
     scales = torch.cat([layout.step * units.spread[layout.columns], torch.tensor([corrected.unit])])
     for column in changed.nonzero()[:, 0].tolist():
-        if column < layout.modelled and sizes[:, column].any():
+        if column < layout.modelled and sure[:, column].any():
             continue
         fitted = corrected.fitted.median(0).values[:, column] * scales[column]
         name = f"The next {columns[column]}" if column < layout.modelled else "The reward"
@@ -114,7 +114,7 @@ def _effects(corrected: Corrected, model: Simulator | Ensemble) -> Tensor:
 
 @torch.no_grad()
 def cost_of_queries(corrected: Corrected, act: Act) -> float:
-    """What that policy would have earned from the same starts, under the same noise, less theirs."""
+    """What that policy would have earned from the same starts with the same luck, less theirs."""
     steps = corrected.steps
     first = torch.cat([torch.tensor([True]), steps.age[1:] == 0])
     episode = first.cumsum(0) - 1

@@ -15,10 +15,10 @@ from pgo2_lightning.evaluation.modelled import Rollout, roll_out
 from pgo2_lightning.policies.concave import ConcavePolicy
 from pgo2_lightning.seeding import derive_seed, stream
 
-_ROLLOUTS = 32  # in each member
+_ROLLOUTS = 20  # in each member
 _RESTART = 0.3  # the chance that a rollout begins afresh, and does not go on from the last
 _LAMBDA, _TRACKING = 0.95, 0.3
-_RATE, _ROWS, _CRITIC_UPDATES = 3e-3, 512, 3
+_RATE, _ROWS, _CRITIC_UPDATES = 3e-3, 384, 3
 _EXPLORATION = 0.15
 _USUAL_GRADIENT = 0.9  # the quantile at which each action's gradient is clipped
 _FARTHEST_ACTION, _FARTHEST_LOGIT, _SATURATION = 1.2, 3.0, 0.05

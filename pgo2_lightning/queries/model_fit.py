@@ -14,7 +14,8 @@ from pgo2_lightning.queries.improvement import ActorCritic
 from pgo2_lightning.seeding import stream
 
 _STARTS, _SHORTEST, _LONGEST = 48, 32, 200  # of the trials' rollouts
-_IMITATED = 4096
+_IMITATED = 4096  # states from each pool
+_IMITATION, _IMPROVEMENT = 0.2, 0.8  # the shares of the steps at which each stage ends
 
 
 def trials_in(
@@ -39,10 +40,10 @@ def episode_starts(steps: Steps, lags: int) -> Tensor:
 
 
 class ModelFit(FinalFit):
-    """Improves μ, keeps its best checkpoint by the trials, and then fits Q's own part around it.
+    """μ imitates `offline` and is improved. Q's own part is then fitted around its best checkpoint.
 
-    If the model is distrusted, μ first imitates `offline`, and then serves as the anchor.
-    It runs on the CPU, and each rank takes the same steps.
+    If the model is distrusted, the imitation serves as the anchor. It all runs on the CPU, and each
+    rank takes the same steps.
     """
 
     def __init__(
@@ -58,20 +59,18 @@ class ModelFit(FinalFit):
         self.policy, self.trials, self.steps = copy.deepcopy(policy), trials, steps
         self.learner = learner = ActorCritic(policy, trials.simulator, pools, horizon, seed)
         self.optimizer = learner.actor_adam
-        self.imitated = steps // 6 if trials.simulator.distrust else 0
-        self.improved = steps - steps // 6
+        self.imitated, self.improved = round(_IMITATION * steps), round(_IMPROVEMENT * steps)
         self.best = -torch.inf, copy.deepcopy(learner.network.state_dict())
-        if self.imitated:
-            contexts = torch.cat([pool[:: len(pool) // _IMITATED + 1] for pool in pools])
-            self.states = contexts[:, : trials.simulator.layout.states]
-            with torch.no_grad():
-                self.actions = acting(offline)(self.states)
+        contexts = torch.cat([pool[:: len(pool) // _IMITATED + 1] for pool in pools])
+        self.states = contexts[:, : trials.simulator.layout.states]
+        with torch.no_grad():
+            self.actions = acting(offline)(self.states)
 
     def step(self, step: int) -> Tensor:
         done, learner = step + 1, self.learner
         if done <= self.imitated:
             loss = learner.imitate(self.states, self.actions, done / self.imitated)
-            if done == self.imitated:
+            if done == self.imitated and learner.simulator.distrust:
                 learner.simulator.anchor = learner.frozen()
         elif done <= self.improved:
             count = self.improved - self.imitated

@@ -133,7 +133,7 @@ class ModelPlanner(Planner):
         return policy, Verdict(False, reason, figures, gain, found)
 
     def _corrected(self, policy: ConcavePolicy, log: Batch) -> tuple[Corrected, Tensor, list[int]]:
-        """Fitted again without its outliers; which queries it kept; and the suspect ones' numbers."""
+        """Fitted again without its outliers; the queries that it kept; and the suspects."""
         network, states = policy.network.requires_grad_(False), self.model.layout.states
         queries = self.queries.to("cpu")
 

@@ -40,10 +40,10 @@ class Modelling:
         path: Path | None = None,
     ) -> None:
         self.log, self.config, self.seed, self.path = log, config, seed, path
-        self.units, self.width = copy.deepcopy(policy.units).cpu(), policy.model.width
+        self.units = copy.deepcopy(policy.units).cpu()
         self.updates = config.steps or min(offline_steps, _MOST_UPDATES)
         self.policy_steps = (
-            self.updates // 6 if config.policy_steps is None else config.policy_steps
+            self.updates // 5 if config.policy_steps is None else config.policy_steps
         )
         table = tabulate(log, self.units.space)
         self.table: LogTable | None = table if table and table.deterministic else None
@@ -61,7 +61,7 @@ class Modelling:
             with suppress(UserError):  # a damaged file costs only the time to fit again
                 return Ensemble.load(self.path)
         rows = Batch.of(self.log, self.units)
-        model = fit_ensemble(rows, self.units, self.config, self.width, self.updates, self.seed)
+        model = fit_ensemble(rows, self.units, self.config, self.updates, self.seed)
         if self.path is not None and ranks.index() == 0:
             with suppress(OSError):
                 model.save(self.path)

@@ -1,6 +1,6 @@
-"""Write two small runs as the installed release stores them: `python write_run.py format1.zip`.
+"""Write three small runs as the installed release stores them: `python write_run.py formatN.zip`.
 
-One is a campaign under way. The other was stopped in its offline phase.
+Two are campaigns under way, one with the default online phase. One was stopped offline.
 """
 
 import json
@@ -46,8 +46,13 @@ def write():
         campaign.tell(number, reward=-number, next_observation=[number / 3])
     campaign.adapt()
     expected |= {"adapted": load_policy("campaign").act(PROBES).tolist(), "probes": PROBES}
+    assert main([*SETTINGS, "online.guard=true", "online.final_fit=lessons", "run.dir=usual"]) == 0
+    campaign, level = QueryCampaign("usual"), 1.0
+    for number in range(1, 11):  # the push is now reversed
+        push = campaign.ask([level]).action[0]
+        campaign.tell(number, -(level**2), [level := 0.9 * level - push / 2])
     Path("expected.json").write_text(json.dumps(expected))
-    for run in ("stopped", "campaign"):
+    for run in ("stopped", "campaign", "usual"):
         shutil.rmtree(f"{run}/tensorboard")  # its file names hold the host's
 
 
