@@ -40,7 +40,9 @@ def command_line(
     if tasks:
         parser.add_argument("--tasks", nargs="+", choices=tasks, default=usual_tasks or tasks)
     if variants:
-        parser.add_argument("--variants", nargs="+", choices=variants, default=usual_variants or variants)
+        parser.add_argument(
+            "--variants", nargs="+", choices=variants, default=usual_variants or variants
+        )
     parser.add_argument("--work", type=Path, default=Path("runs/benchmarks"))
     parser.add_argument("--results", type=Path, default=RESULTS)
     parser.add_argument("--again", action="store_true", help="measure stored cells again")

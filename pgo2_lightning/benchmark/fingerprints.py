@@ -14,7 +14,6 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from pgo2_lightning.algorithms.registry import ALGORITHMS
 from pgo2_lightning.data.catalogue import find_dataset
 from pgo2_lightning.runs.config import Config
 
@@ -25,17 +24,6 @@ _IDLE_FILES = re.compile(
     r"cli/.*|benchmark/(?!inheriting|measuring|visits).*|evaluation/(statistics|plot_\w+)\.py"
     r"|.*\.pyc|(.*/)?\..*"
 )
-# Results were stored before these keys existed. At these values they change nothing, and are left
-# out, so that such results still match.
-_LATER_KEYS = {
-    ("online", "lr_share"): 1.0,
-    ("algo", "value_steps"): 0,
-    ("algo", "weight_decay"): 0.0,
-}
-# Offline cells, controllers and baselines never read online.hold_q. They count it as stored results
-# have it.
-_UNREAD_HOLD = 10.0
-_BASELINES = ALGORITHMS.keys() - {"pgo2", "pgo2_paper"}
 _CLASS_PATH = re.compile(r"([A-Za-z_]\w*)[.:][\w.:/-]+")
 
 
@@ -52,15 +40,10 @@ class Fingerprints:
         self._data: dict[str, str] = {}
         self._modules: dict[str, str] = {}
 
-    def of(self, config: Config, trains: bool = True) -> str:
+    def of(self, config: Config) -> str:
         tree = {name: part for name, part in asdict(config).items() if name not in _IDLE_SECTIONS}
         data = tree.pop("data")
         del tree["offline"]["from_run"]
-        for (section, key), neutral in _LATER_KEYS.items():
-            if tree[section][key] == neutral:
-                del tree[section][key]
-        if not trains or not config.online.queries or config.algo.name in _BASELINES:
-            tree["online"]["hold_q"] = tree["online"]["hold_q"] or _UNREAD_HOLD
         named = {match[1] for text in _texts(tree) if (match := _CLASS_PATH.fullmatch(text))}
         for name in named - self._modules.keys():
             self._modules[name] = _of_files(_sources(name))

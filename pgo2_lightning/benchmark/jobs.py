@@ -112,7 +112,7 @@ class _Board:
         if cell.method == CONTROLLERS:
             parts = {part: getattr(config, part) for part in ("seed", "task", "data", "evaluation")}
             offline, name = Config(**parts), "controllers"
-        fingerprint = self.fingerprints[cell] = self.digests.of(offline, cell.method != CONTROLLERS)
+        fingerprint = self.fingerprints[cell] = self.digests.of(offline)
         name += f"-{cell.seed}-{fingerprint[:12]}-{self.code[:8]}"
         home = self.runs / slug(config.task.name) / name
         root = self.roots.setdefault(home, Job(offline, home / cell.stage, fingerprint, self.code))

@@ -42,7 +42,7 @@ def carry_out(job: Job) -> Record:
     clock = _Clock(job.log.with_suffix(".cpu"), resumed=not folder.is_unused())
     threading.Thread(target=_follow_parent, args=(clock,), daemon=True).start()
     try:
-        if Fingerprints().of(job.config, job.trains) != job.fingerprint:
+        if Fingerprints().of(job.config) != job.fingerprint:
             raise UserError("Its data or its classes changed after the benchmark began.")
         record = _train(job, folder) if job.trains else _controllers(job.config)
         return replace(record, cpu_seconds=clock.save(), platform=_platform(job.config))

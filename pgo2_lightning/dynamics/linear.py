@@ -26,7 +26,9 @@ def fit_linear_path(model: Ensemble, rows: Steps) -> None:
     # A rollout feeds the model its own errors, so weights that would amplify them are shrunk.
     noise = _JITTER * (rows.changes - inputs @ plain).abs().median(0).values
     past = pad(noise, (0, layout.actions)).repeat(layout.lags)
-    jitter = pad(torch.cat([noise * layout.step, past]), (0, inputs.shape[1] - layout.modelled - len(past)))
+    jitter = pad(
+        torch.cat([noise * layout.step, past]), (0, inputs.shape[1] - layout.modelled - len(past))
+    )
     weights = _regression(inputs, rows.changes, jitter, model.members)
     model.linear.weight.copy_(weights[:, :-1])
     model.linear.bias.copy_(weights[:, -1:])

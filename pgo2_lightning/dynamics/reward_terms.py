@@ -79,7 +79,10 @@ def _shaped(arguments: Tensor, widths: Tensor) -> Tensor:
 
 
 def _arguments(inputs: Tensor, units: Units, modelled: Tensor) -> tuple[Tensor, Tensor]:
-    """Affine maps to each column, and to differences within a state; each of unit spread."""
+    """Affine maps of unit spread: to each column, and to differences within a state.
+
+    Also to each action less each standardised column, whose square holds their product.
+    """
     size, actions = len(modelled), units.action_size
     half, middle = torch.ones(actions), torch.zeros(actions)
     if not units.discrete:
@@ -95,6 +98,8 @@ def _arguments(inputs: Tensor, units: Units, modelled: Tensor) -> tuple[Tensor, 
     each = torch.eye(len(scales)).double()
     signs = torch.cat([each, each[:, first] - each[:, second]], 1)
     mixing, offset = scales[:, None] * signs, centres @ signs
+    crossed = (each[:, None, 2 * size :] - each[:, : 2 * size, None]).flatten(1)[:, :_MOST_PAIRS]
+    mixing, offset = torch.cat([mixing, crossed], 1), pad(offset, (0, crossed.shape[1]))
     spread = (inputs @ mixing).std(0).nan_to_num(0.0)
     varies = spread > 1e-6 * mixing.abs().amax(0)
     return (mixing / spread)[:, varies], (offset / spread)[varies]

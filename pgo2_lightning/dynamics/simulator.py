@@ -34,6 +34,11 @@ class Simulator:
         self.model, self.layout, seen = model, model.layout, log + queries
         self.misfit = float(model.misfit.max())
         self.anchor: Act | None = None  # a policy that did well on the logged system
+        self._action_spread = log.actions.std(0, correction=0).clamp(min=0.1)
+        # How much of a reward may be wrong far from the data, in the spread of the log's.
+        self.unsure_reward = float(
+            model.reward.network.scale / (log.rewards.std(correction=0) + 1e-30)
+        )
         places = self.places(seen.states, seen.actions)
         shuffled = places[torch.randperm(len(log), generator=stream(0, "landmarks"))]
         logged, others = shuffled.tensor_split([min(_LANDMARKS, len(log) // 2 + 1)])
@@ -53,7 +58,7 @@ class Simulator:
         return min(max(self.misfit / _GOOD_FIT - 1, 0) ** 2, _MOST_DISTRUST)
 
     def places(self, contexts: Tensor, actions: Tensor) -> Tensor:
-        return torch.cat([self.layout.read(contexts), actions], -1)
+        return torch.cat([self.layout.read(contexts), actions / self._action_spread], -1)
 
     def change(self, contexts: Tensor, actions: Tensor) -> Tensor:
         """Expected, in typical steps."""
@@ -78,10 +83,10 @@ class Simulator:
             other = self.change(contexts.roll(1, 0), actions.roll(1, 0)).roll(-1, 0)
             squared = ((expected - other).square().mean(-1) / 2 - _TOLERATED**2).relu()
         squared = squared + self._beyond(contexts, expected).square().mean(-1)
-        if self.model.nonlinear.any():
-            unknown = self.model.nonlinear.square().mean()
-            squared = squared + unknown * self.novelty(contexts, actions)
-        penalty = _KNEE * (squared / _TOLERATED**2 / _KNEE).log1p()
+        unknown = self.model.nonlinear.square().mean()
+        novelty = self.novelty(contexts, actions) if unknown or self.unsure_reward else 0.0
+        squared = squared + unknown * novelty
+        penalty = _KNEE * (squared / _TOLERATED**2 / _KNEE).log1p() + self.unsure_reward * novelty
         if self.anchor is None:
             return penalty
         usual = self.anchor(contexts[..., : self.layout.states].flatten(0, 1)).view_as(actions)

@@ -28,6 +28,7 @@ _FINEST = 2e-3  # in typical steps, or in the reward's spread: no reading is tak
 # Log odds that a term is needed. Offsets and gains are the commonest changes, and a change of an
 # actuator is likelier than one that touches a single column.
 _LIKELY, _POSSIBLE, _RARE, _PER_OUTPUT = -1.0, -4.5, -7.0, -1.0
+_LOCAL = 0.25  # the share of a reward's correction that may not hold far from the queries
 _SAME_PLACE = 0.3  # standard deviations, within which a query's ending counts
 
 Embedding = Callable[[Tensor, Tensor], Tensor]  # of (contexts, actions): the kernel's space
@@ -62,6 +63,8 @@ class Corrected(Simulator):
         self.fitted = torch.cat([self.of_changes.fitted, self.of_rewards.fitted], 1).mT
         self.left = (self.errors - self.fitted).median(0).values
         self.usual = torch.cat([model.residuals[:, :-1], model.residuals[:, -1:] / self.unit], 1)
+        moved = self.of_rewards.fitted.median(0).values.square().mean().sqrt()
+        self.unsure_reward += _LOCAL * float(moved)
         self.misfit = max(self.misfit, self._unexplained())
         self._asked = model.transitions_of(steps)
         expected = model.ending(model.each(self._asked))

@@ -50,11 +50,14 @@ def changed_columns(corrected: Corrected, logged: Simulator) -> Tensor:
     """Where the correction is larger than the log's model would be wrong by; the reward is last."""
     model, steps = corrected.model, corrected.steps
     spread = corrected.usual.square().mean(0)
-    faults = torch.cat([model.misfit.square(), spread[-1:] / 4])
+    faults = torch.cat([2 * model.misfit.square(), spread[-1:] / 4])
+    faults = faults + (corrected.left.square().quantile(0.75, 0) - 2 * spread).relu()
     bends = torch.cat([model.nonlinear, model.reward.network.scale / corrected.unit]).square()
     allowed = spread / 4 + 4 * (faults + corrected.errors.var(0, correction=0).mean(0))
     allowed = allowed + bends * logged.novelty(steps.contexts, steps.actions).mean() + _VISIBLE**2
-    return corrected.fitted.median(0).values.square().mean(0) > allowed
+    allowed = allowed + model.misfit.max() ** 2  # one column's faults reach the others
+    # A quartile, so that a few collisions are no change.
+    return corrected.fitted.median(0).values.square().quantile(0.75, 0) > allowed
 
 
 def findings(corrected: Corrected, changed: Tensor, units: Units, names: Names) -> list[str]:

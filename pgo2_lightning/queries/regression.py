@@ -15,7 +15,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 _CHAINS, _SWEEPS = 4, 16
-_SLOTS, _MOST_SLOTS = 12, 48  # and two more slots for each output
+_SLOTS, _MOST_SLOTS = 12, 32  # and two more slots for each output
 _SLAB = 1.5  # the standard deviation of a weight that is not zero
 _DEGREES = 3  # of the noise
 _TRUST = 4  # the log's noise level counts as this many rows
@@ -51,10 +51,10 @@ def draw(problem: Problem, generator: torch.Generator) -> Draw:
         squares = (chains.targets - found.fitted).square() / expected
     level = _noise(squares, level, generator)[1]
     misfit = (_DEGREES + 1) * (squares / level / _DEGREES).log1p() + level.log()
-    evidence = (log_prior - misfit.sum((1, 2)) / 2).view(_CHAINS, -1).T
+    evidence = (log_prior - misfit.sum((1, 2)) / 2).view(-1, _CHAINS)
     members = torch.arange(len(evidence))
     kept = torch.multinomial(evidence.softmax(1), 1, generator=generator)[:, 0]
-    return Draw(*(part[kept * len(members) + members].float() for part in found))
+    return Draw(*(part[members * _CHAINS + kept].float() for part in found))
 
 
 def _noise(squares: Tensor, level: Tensor, generator: torch.Generator) -> tuple[Tensor, Tensor]:
@@ -70,10 +70,10 @@ class _Chains:
     """Terms are numbered: 0 for none, then each output's own, then the shared ones."""
 
     def __init__(self, problem: Problem, generator: torch.Generator) -> None:
-        parts = problem.own, problem.shared, problem.targets
-        self.own, self.shared, self.targets = (torch.cat(_CHAINS * [p.double()]) for p in parts)
+        self.own, self.shared = (part.double().contiguous() for part in problem[:2])
+        self.targets = problem.targets.double().repeat_interleave(_CHAINS, 0)
         self.generator = generator
-        members, outputs, _, terms = self.own.shape
+        members, (_, outputs, _, terms) = len(self.targets), self.own.shape
         count = min(_SLOTS + 2 * outputs, _MOST_SLOTS)
         self.slots = torch.zeros(members, count, dtype=torch.int64)
         self.columns = self.targets.new_zeros(members, count, *self.targets.shape[1:])
@@ -121,16 +121,18 @@ class _Chains:
         every = weights.new_zeros(len(terms), len(self.odds)).scatter(1, terms, weights)[:, 1:]
         own, shared = every.tensor_split([-self.shared.shape[-1]], 1)
         own = own.unflatten(1, (self.own.shape[1], -1))
-        fitted = self.own @ own[..., None] + (self.shared.flatten(1, 2) @ shared[..., None]).view(
-            *self.targets.shape, 1
-        )
-        return Draw(own, shared, fitted[..., 0])
+        by_member = own.unflatten(0, (-1, _CHAINS)).transpose(1, 2) @ self.own.mT
+        common = shared.unflatten(0, (-1, _CHAINS)) @ self.shared.flatten(1, 2).mT
+        fitted = by_member.transpose(1, 2).flatten(0, 1) + common.view_as(self.targets)
+        return Draw(own, shared, fitted)
 
 
 def _products(own: Tensor, shared: Tensor, vectors: Tensor) -> Tensor:
-    """Of each term with each of (members, vectors, outputs, rows)."""
-    with_own = (vectors.transpose(1, 2) @ own).transpose(1, 2).flatten(2)
-    return pad(torch.cat([with_own, vectors.flatten(2) @ shared.flatten(1, 2)], -1), (1, 0))
+    """Of each term with each of (chains, vectors, outputs, rows), in order of member."""
+    grouped = vectors.reshape(len(own), -1, *vectors.shape[2:])
+    with_own = (grouped.transpose(1, 2) @ own).transpose(1, 2).flatten(2)
+    products = torch.cat([with_own, grouped.flatten(2) @ shared.flatten(1, 2)], -1)
+    return pad(products, (1, 0)).view(*vectors.shape[:2], -1)
 
 
 def _chi_square(degrees: int, shape: torch.Size, generator: torch.Generator) -> Tensor:

@@ -13,12 +13,14 @@ from pgo2_lightning.algorithms.variants import make_pgo2
 from pgo2_lightning.data.spaces import BoxActions, DiscreteActions
 from pgo2_lightning.data.transitions import Transitions
 from pgo2_lightning.datamodules.offline import OfflineDataModule
+from pgo2_lightning.dynamics.config import DynamicsConfig
 from pgo2_lightning.losses.config import MetricConfig
 from pgo2_lightning.networks.config import ModelConfig
 from pgo2_lightning.policies.units import Units
 from pgo2_lightning.queries.config import OnlineConfig
 from pgo2_lightning.queries.journal import Query
 from pgo2_lightning.queries.learner import OnlineLearner
+from pgo2_lightning.queries.modelling import Modelling
 from pgo2_lightning.solvers.config import SolverConfig
 
 SMALL = ModelConfig(width=48, metric_width=24, convex_width=16, embedding_size=6)
@@ -38,11 +40,13 @@ def trained(log, space, steps, **settings):
     )
     Trainer(max_epochs=1, accelerator="cpu", **quiet).fit(module, data)
 
+    modelling = Modelling(log, policy, DynamicsConfig(width=48, policy_steps=0), 600, seed=0)
+
     def learner(**settings):
         config = OnlineConfig(**{"fit_steps": 250, "anchors": 500, "shortlist": 8} | settings)
-        return OnlineLearner(policy, log, config, MetricConfig(), SolverConfig(iterations=10), 0)
+        return OnlineLearner(policy, modelling, config, MetricConfig(), solver, 0)
 
-    return SimpleNamespace(log=log, policy=policy, learner=learner)
+    return SimpleNamespace(log=log, policy=policy, learner=learner, modelling=modelling)
 
 
 def as_log(observations, actions, rewards, next_observations, terminated, truncated=None):

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from pgo2_lightning.data.spaces import BoxActions
-from pgo2_lightning.queries.afterstates import AfterstateCorrection
+from pgo2_lightning.queries.final_fit import FinalFit
 from pgo2_lightning.queries.journal import Query
 
 HIGH = 8.0
@@ -52,32 +52,43 @@ def settles_at(policy, gauge):
 
 def test_a_best_place_several_actions_away_is_found_and_the_log_keeps_its_own(prompt):
     best = np.array([2.5, -1.5])
-    policy, verdict = spend(prompt, best).finalise()
+    learner = spend(prompt, best)
+    policy, verdict = learner.planner.distil(learner.policy, targets(learner), FinalFit.run)
     assert verdict.accepted, verdict.reason
     assert np.linalg.norm(settles_at(prompt.policy, HIGH) - best) > 2
     assert np.linalg.norm(settles_at(policy, HIGH) - best) < 0.6
     assert np.linalg.norm(settles_at(policy, 0)) < 0.4
 
 
-def test_too_few_queries_for_the_number_of_actions_change_nothing(prompt):
-    few, enough = (spend(prompt, np.array([2.5, -1.5]), count).finalise()[1] for count in (9, 10))
-    assert not few.accepted and "takes 10 queries" in few.reason
-    assert "takes" not in enough.reason
+def test_the_corrected_model_finds_that_place_too(prompt):
+    best = np.array([2.5, -1.5])
+    policy, verdict = spend(prompt, best).finalise()
+    assert verdict.accepted, verdict.reason
+    assert np.linalg.norm(settles_at(policy, HIGH) - best) < 0.6
+
+
+def targets(learner):
+    planner = learner.planner
+    return planner.afterstates.targets(planner.queries, planner.outside)
+
+
+def test_too_few_queries_for_the_number_of_actions_are_objected_to(prompt):
+    few, enough = (targets(spend(prompt, np.array([2.5, -1.5]), count)) for count in (9, 10))
+    assert "takes 10 queries" in few.objection
+    assert "takes" not in (enough.objection or "")
 
 
 def test_where_an_action_pays_only_later_its_reward_alone_is_not_followed(prompt, train):
-    for system, expected in ((prompt, True), (dials(train, late=True), False)):
-        guide = spend(system, np.zeros(2), count=8).guide
-        assert isinstance(guide._correction(8), AfterstateCorrection) == expected
+    assert targets(spend(prompt, np.zeros(2), count=8)) is not None
+    assert targets(spend(dials(train, late=True), np.zeros(2), count=8)) is None
 
 
-def test_the_switch_keeps_to_the_offline_values(prompt):
-    guide = spend(prompt, np.zeros(2), count=8, afterstates=False).guide
-    assert not isinstance(guide._correction(8), AfterstateCorrection)
+def test_the_switch_turns_them_off(prompt):
+    assert targets(spend(prompt, np.zeros(2), count=8, afterstates=False)) is None
 
 
 def test_positions_count_the_actions_that_lead_to_a_state(prompt):
-    moves, convert = prompt.learner().guide.moves, prompt.policy.units.state_of
+    moves, convert = prompt.learner().planner.trend, prompt.policy.units.state_of
     (here, rest), (there, same) = (moves.positions(convert(s)) for s in ([0, 0, 1], [3, -2, 1]))
     assert (there - here)[0].tolist() == pytest.approx([3, -2], abs=0.02)
     assert same == pytest.approx(rest, abs=0.02)

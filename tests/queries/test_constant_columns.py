@@ -8,7 +8,6 @@ from pgo2_lightning.networks.config import ModelConfig
 from pgo2_lightning.policies.batch import Batch
 from pgo2_lightning.policies.concave import ConcavePolicy
 from pgo2_lightning.policies.units import Units
-from pgo2_lightning.queries.correction import Correction
 
 
 def untrained(states, fourier_features=0):
@@ -28,11 +27,3 @@ def test_a_column_that_the_log_never_varied_does_not_steer_the_policy(fourier_fe
     policy = untrained(states, fourier_features)[0]
     policy.network.pull.fill_(10)
     assert policy.act([3, 20]) == policy.act([3, 0]) != policy.act([15, 0])
-
-
-def test_with_one_constant_state_the_correction_is_the_same_in_any_batch():
-    policy, log = untrained(np.full((20, 1), 5, dtype=np.float32))
-    correction = Correction(policy, log, log, spread=True)
-    for count in (1, 2, 16):
-        actions = correction.improve(log.states[:count])[0].actions
-        assert actions[0].item() == pytest.approx(0.5, abs=0.1)

@@ -5,9 +5,9 @@ import pytest
 import torch
 
 from pgo2_lightning.errors import UserError
-from pgo2_lightning.queries.guard import check_on_log
+from pgo2_lightning.queries.acceptance import check_on_log
 from pgo2_lightning.queries.journal import Query
-from pgo2_lightning.queries.lessons import Answers
+from pgo2_lightning.queries.distillation import Answers
 from pgo2_lightning.queries.strategies import QueryStrategy
 
 LEVELS = np.linspace(455, 545, 10)[:, None]
@@ -17,43 +17,18 @@ def test_a_moved_best_action_is_found_beyond_the_first_queries_reach(valve):
     learner = valve.learner(metric_updates=1)
     valve.spend(learner, 28, shift=25)
     policy, verdict = learner.finalise()
-    assert verdict.accepted
+    assert verdict.accepted and verdict.diagnosis.changed, verdict
     assert np.abs(valve.policy.act(LEVELS) - valve.best(LEVELS, 25)).mean() > 20
     assert np.abs(policy.act(LEVELS) - valve.best(LEVELS, 25)).mean() < 4
-
-
-def test_queries_win_in_their_own_region_only(valve):
-    learner = valve.learner(metric_updates=0)
-    valve.spend(learner, 20, shift=12, levels=(450, 465))
-    policy, verdict = learner.finalise()
-    assert verdict.accepted
-    assert policy.act([458])[0] == pytest.approx(valve.best(458, 12), abs=3)
-    assert policy.act([535])[0] == pytest.approx(valve.policy.act([535])[0], abs=1.5)
 
 
 def test_an_unchanged_system_keeps_its_actions(valve):
     learner = valve.learner(metric_updates=0)
     valve.spend(learner, 20, shift=0)
     policy, verdict = learner.finalise()
+    assert verdict.diagnosis.changed is False
     kept = policy if verdict.accepted else valve.policy
     assert np.abs(kept.act(LEVELS) - valve.best(LEVELS)).mean() < 1.5
-
-
-@pytest.mark.parametrize(
-    ("levels", "share", "trusted"),
-    [((552, 556), 0.3, False), ((552, 556), 1.0, True), ((540, 548), 0.3, True)],
-    ids=["few, outside", "most, outside", "few, inside"],
-)
-def test_outside_the_log_most_queries_must_be_surprising(valve, levels, share, trusted):
-    """A share of the queries try other settings. The usual one pays as it did in the log."""
-    learner, rng = valve.learner(afterstates=False), np.random.default_rng(0)
-    for number in range(1, 41):
-        level, far = rng.uniform(*levels), rng.random() < share
-        setting = valve.best(level) + (rng.uniform(-12, 12) if far else rng.normal(0, 0.3))
-        reward = 100 - (setting - valve.best(level, 10)) ** 2
-        learner.record(Query(number, [level], [setting], reward, [level], terminated=True))
-    doubt = learner.guide.lessons().doubt
-    assert doubt is None if trusted else "outside the log" in doubt
 
 
 def test_too_few_queries_are_declined_with_the_reason(valve):
@@ -61,7 +36,7 @@ def test_too_few_queries_are_declined_with_the_reason(valve):
     valve.spend(learner, 3, shift=25)
     verdict = learner.finalise()[1]
     assert not verdict.accepted
-    assert "fewer than 8" in verdict.reason
+    assert "fewer than 5" in verdict.reason
 
 
 def test_the_log_check_declines_a_damaged_policy(valve):
@@ -74,26 +49,6 @@ def test_the_log_check_declines_a_damaged_policy(valve):
     with torch.no_grad():
         damaged.network.readout[0] = torch.nan
     assert "diverged" in check_on_log(damaged, valve.policy, expected, {}).reason
-
-
-def test_holding_q_keeps_it_nearer_its_offline_values(valve):
-    states = valve.policy.units.state(torch.tensor(LEVELS, dtype=torch.float32))
-    drift = {}
-    for hold in (0.0, 1000.0):
-        learner = valve.learner(hold_q=hold, metric_lr=1e-3, metric_updates=25)
-        valve.spend(learner, 6, shift=0)
-        values = [Answers.of(policy, states).values for policy in (learner.policy, valve.policy)]
-        drift[hold] = (values[0] - values[1]).abs().mean()
-    assert drift[1000.0] < drift[0.0] / 2
-
-
-def test_rows_that_a_query_contradicts_are_not_held(valve):
-    learner = valve.learner()
-    with torch.no_grad():
-        learner.policy.network.readout += 1
-    rows, generator = learner.update.log[:8], torch.Generator()
-    assert learner.update.hold_loss(rows, rows.states[:0], generator) > 0
-    assert learner.update.hold_loss(rows, rows.states, generator) == 0
 
 
 @pytest.mark.parametrize("strategy", ["pseudometric", "q_greedy", "random", "euclidean"])

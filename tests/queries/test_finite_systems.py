@@ -2,10 +2,12 @@ from itertools import product
 
 import numpy as np
 import pytest
+import torch
 
 from pgo2_lightning.data.table import tabulate
-from pgo2_lightning.queries.graph import StateGraph
-from pgo2_lightning.queries.graph_routes import way_back
+from pgo2_lightning.dynamics.table import StateGraph
+from pgo2_lightning.queries.table_routes import way_back
+from pgo2_lightning.queries.table_values import table_targets
 from pgo2_lightning.queries.journal import Query
 from pgo2_lightning.tasks.config import TaskConfig
 from pgo2_lightning.tasks.gridworld import GridTask
@@ -35,10 +37,11 @@ def test_on_a_true_map_the_way_back_is_a_shortest_path(layout):
 
 
 def test_queries_head_for_the_log_until_one_arrives(room):
-    guides = [room.learner(routes=routes).guide for routes in (True, False)]
-    assert [guide.worth_asking(np.float32([5, 4])) for guide in guides] == [[3], [0, 1, 3]]
-    guides[0].record(Query(1, [5, 3], 3, -1.0, [5, 2]), None)
-    assert guides[0].worth_asking(np.float32([5, 4])) == [0, 1]
+    planners = [room.learner(routes=routes).planner for routes in (True, False)]
+    cell, every = np.float32([5, 4]), np.arange(4)
+    assert [planner.worth_asking(cell, every).tolist() for planner in planners] == [[3], [0, 1, 3]]
+    planners[0].graph.record(np.float32([5, 3]), 3, -1.0, np.float32([5, 2]))
+    assert planners[0].worth_asking(cell, every).tolist() == [0, 1]
 
 
 def test_the_offline_policy_alone_is_trapped(room):
@@ -65,6 +68,38 @@ def test_a_query_that_contradicts_the_log_wins(room):
     policy, verdict = learner.finalise()
     assert verdict.accepted
     assert [room.steps_out(policy, cell, closed) for cell in [(1, 2), (2, 1)]] == [3, 3]
+    assert verdict.diagnosis.changed and verdict.gain.low > 0
+    assert verdict.diagnosis.findings[0] == (
+        "At obs_0=1,obs_1=2, action=3 now leads to obs_0=1,obs_1=2, with reward -1."
+    )
+
+
+def test_a_wild_entry_is_named_and_counts_only_once_it_is_seen_again(room):
+    learner = room.learner()
+    learner.record(Query(1, [1, 2], 1, 100.0, [1, 3]))
+    verdict = learner.finalise()[1]
+    assert (verdict.accepted, verdict.diagnosis.suspects) == (False, [1])
+    learner.record(Query(2, [1, 2], 1, 100.0, [1, 3]))
+    policy, verdict = learner.finalise()
+    assert (verdict.diagnosis.changed, verdict.diagnosis.suspects) == (True, [])
+    assert policy.act([1, 2]) == 1
+
+
+def test_a_detours_cost_is_the_reward_that_it_gave_up(room):
+    learner = room.learner()
+    for number, step in enumerate([([0, 1], 1, [0, 2]), ([0, 2], 3, [0, 1])], 1):
+        learner.record(Query(number, *step[:2], -1.0, step[2]))
+    learner.record(Query(3, [0, 1], 3, -1.0, [0, 0], terminated=True))
+    assert learner.finalise()[1].diagnosis.cost == 2
+
+
+def test_the_table_knows_a_logged_step_and_doubts_a_guess(room):
+    units, model = room.policy.units, room.modelling.model
+    states = torch.cat([units.state_of(cell) for cell in ([2, 3], [0, 1], [5, 5])])
+    found = model.predict(states, units.action_of([2, 3, 3]))
+    cells = (found.states * units.spread + units.mean).round().tolist()
+    assert (cells[0], cells[2], found.endings.tolist()) == ([2, 3], [5, 4], [0, 1, 0])
+    assert (found.spread.sum(1) > 0).tolist() == [False, False, True]
 
 
 def test_queries_that_agree_with_the_log_leave_the_policy_alone(room):
@@ -80,7 +115,7 @@ def test_without_spreading_only_visited_states_are_taught(room):
     for spread in (True, False):
         learner = room.learner(spread=spread)
         learner.record(Query(1, [5, 3], 3, -1.0, [5, 2]))
-        counts[spread] = len(learner.guide.lessons().taught.states)
+        counts[spread] = len(table_targets(learner.planner.graph, room.policy).taught.states)
     assert counts[False] == 1
     assert counts[True] >= len(room.unseen)
 
@@ -99,7 +134,7 @@ def test_proposing_changes_nothing(room):
     asked.propose([4, 5])
     asked.prefers_reset([9, 9])
     assert asked.propose([5, 4]) == fresh.propose([5, 4])
-    np.testing.assert_array_equal(asked.guide.graph.states, fresh.guide.graph.states)
+    np.testing.assert_array_equal(asked.planner.graph.states, fresh.planner.graph.states)
 
 
 def test_a_users_limit_outranks_the_search_for_something_new(room):

@@ -7,7 +7,7 @@ import torch
 
 from pgo2_lightning.data.spaces import BoxActions
 from pgo2_lightning.queries.journal import Query
-from pgo2_lightning.queries.moves import UsualMoves
+from pgo2_lightning.dynamics.trend import Trend
 from pgo2_lightning.queries.routes import Goals, plan
 
 START = np.array([1.1, 0.8, 0, 0])
@@ -40,7 +40,7 @@ def spend(table, count, wall, **settings):
     settings = {"strategy": "q_greedy", "metric_updates": 0} | settings
     learner, state = table.learner(**settings), START
     for number in range(1, count + 1):
-        if getattr(learner.guide, "arrived", False):
+        if learner.planner.routes.arrived:
             break
         push = learner.propose(state).action
         after = move(state, push, wall)
@@ -57,23 +57,25 @@ def gets_out(policy, state, wall):
     return False
 
 
-def test_the_usual_moves_are_the_systems_own_despite_collisions(table):
-    units, log = table.policy.units, table.learner().guide.log
+def test_the_trend_is_the_systems_own_despite_collisions(table):
+    units, log = table.policy.units, table.learner().planner.routes.log
     log.next_states[::20] = log.states[::20]
-    moves = UsualMoves(log)
+    moves = Trend(4, 2)
+    moves.fit(log)
     after = moves.after(units.state_of(START), units.action_of([[1, -0.5]]))
     assert moves.reliable
     assert after == pytest.approx(units.state_of(move(START, [1, -0.5])), abs=2e-3)
     log.next_states[:] += 0.3 * log.states.roll(1, 1).mul(3).sin()
-    assert not UsualMoves(log).reliable
+    moves.fit(log)
+    assert not moves.reliable
 
 
 def test_a_plan_heads_for_the_goal_that_leaves_least_to_do(table):
-    guide, convert = table.learner().guide, table.policy.units.state_of
+    planner, convert = table.learner().planner.routes, table.policy.units.state_of
     places = torch.cat([convert([0.1, 0.8, -0.08, 0]), convert([1.1, -0.2, 0, -0.08])])
     for left, axis in (([0.0, 30.0], 0), ([30.0, 0.0], 1)):
         goals = Goals(places, torch.tensor(left))
-        found = plan(guide.moves, convert(START), goals, *guide.log.states.aminmax(dim=0))
+        found = plan(planner.trend, convert(START), goals, *planner.log.states.aminmax(dim=0))
         assert found.goals == axis and found.actions[0, axis] < -0.7
         assert abs(found.actions[0, 1 - axis]) < 0.3
 
@@ -82,7 +84,7 @@ def test_a_plan_heads_for_the_goal_that_leaves_least_to_do(table):
 def test_the_queries_find_the_open_way_back_and_teach_it_around(table, wall):
     learner = spend(table, 100, wall, fit_steps=400)
     x, y = learner.queries[-1].next_observation[:2]
-    assert learner.guide.arrived and (x < y if wall else y < x)
+    assert learner.planner.routes.arrived and (x < y if wall else y < x)
     policy, verdict = learner.finalise()
     assert verdict.accepted, verdict.reason
     for offset in ([0, 0, 0, 0], [-0.2, -0.2, 0, 0], [0.1, 0.2, 0.02, 0]):
@@ -90,20 +92,19 @@ def test_the_queries_find_the_open_way_back_and_teach_it_around(table, wall):
 
 
 def test_a_way_that_is_not_proved_is_not_taught(table):
-    verdict = spend(table, 5, wall=False).finalise()[1]
-    assert not verdict.accepted and "no way back" in verdict.reason
+    assert "no way back" in spend(table, 5, wall=False).planner.routes.targets().objection
 
 
 def test_a_way_that_costs_more_than_the_log_does_is_not_taught(table):
     proved, learner = spend(table, 100, wall=False), table.learner()
     for query in proved.queries:
         learner.record(Query(**vars(query) | {"reward": -5.0}))
-    assert proved.guide.lessons().doubt is None
-    assert "paid less" in learner.guide._doubt()
+    assert proved.planner.routes.targets().objection is None
+    assert "paid less" in learner.planner.routes._objection()
 
 
 def test_the_switch_leaves_the_queries_to_the_strategy(table):
-    on, off = (spend(table, 1, False, routes=routes).queries[0].action for routes in (True, False))
+    on, off = (spend(table, 1, False, routes=r, explore=0).queries[0].action for r in (True, False))
     assert off == pytest.approx(table.policy.act(START), abs=1e-3)
     assert on[1] < -0.5 and on != pytest.approx(off, abs=0.1)
 
@@ -113,4 +114,6 @@ def test_a_state_that_is_read_anew_by_hand_continues_the_trail(table):
     for query in spend(table, 100, wall=False).queries:
         reading = query.observation + rng.normal(0, 0.001, 4)
         learner.record(Query(**vars(query) | {"observation": reading.tolist()}))
-    assert learner.guide.arrived and len(learner.guide.trail) == len(learner.queries)
+    assert learner.planner.routes.arrived and len(learner.planner.routes.trail) == len(
+        learner.queries
+    )

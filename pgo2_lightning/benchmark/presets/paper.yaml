@@ -116,9 +116,9 @@ seeds: [0, 1, 2, 3]
 
 ablations:
   no shared parameters: {model.shared: false}
-  no online metric update: {online.metric_updates: 0}
+  no training in the model: {dynamics.policy_steps: 0}
   no final fit: {online.final_fit: none}
-  Q-greedy queries: {online.strategy: q_greedy}
+  pseudometric queries: {online.strategy: pseudometric}
   random queries: {online.strategy: random}
   Euclidean queries: {online.strategy: euclidean}
   Q does not train the shared part: {algo.shared_lr_share: 0}
@@ -138,7 +138,6 @@ ablations:
   no routes: {online.routes: false, only: [gridworld, maze2d]}
   no afterstates: {online.afterstates: false, only: [power]}
   repeats allowed: {online.avoid_repeats: false}
-  Q held: {online.hold_q: 10}
   final fit by TD: {online.final_fit: td}
   no spreading: {online.spread: false}
   no guard: {online.guard: false}
