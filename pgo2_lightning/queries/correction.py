@@ -139,7 +139,8 @@ class Corrected(Simulator):
         by_actuator = odds[:, None].repeat(1, layout.actions).fill_diagonal_(_LIKELY).flatten()
         by_output = torch.cat([_odds((1, _LIKELY), (layout.history, _RARE)), odds]) + _PER_OUTPUT
         problem = Problem(own, shared.flatten(-2), by_output, by_actuator, errors, noise.T)
-        return draw(problem, generator), errors
+        found = draw(problem, generator)
+        return found._replace(fitted=found.fitted * ~hidden.T), errors
 
     def _fit_rewards(self, generator: torch.Generator) -> tuple[Draw, Tensor]:
         rows = self.model.each(self.model.transitions_of(self.steps))
