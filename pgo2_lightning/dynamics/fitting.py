@@ -25,9 +25,9 @@ _LAGS, _MOST_HISTORY = (1, 2, 4, 8), 128  # steps, and numbers
 _BETTER, _VISIBLY, _NO_WORSE = 0.1, 0.05, 1.02
 # Once it is needed, too little of it confounds a closed loop's actions with what they responded to.
 _STILL_BETTER, _STILL_VISIBLY = 0.03, 0.005
-# Without noise on its inputs, nothing sets a network's slope across a constraint such as
-# cos² + sin² = 1, and rollouts drift.
-_BLUR = 0.02
+# Nothing in a log sets the slope across a constraint such as cos² + sin² = 1, so rollouts would
+# drift off it. The inputs get noise, of which the model learns to undo a share.
+_BLUR, _RESTORING = 0.02, 0.3
 _EXACT = 1e-3  # in typical steps, or in the rewards' spread: an error that needs no network
 _BOTH = 1.5  # how much a reward must gain by reading both states
 _LOGIT = 5.0
@@ -88,13 +88,19 @@ def _fit_changes(model: Ensemble, log: Batch, updates: int) -> None:
     alone, inputs = misses(model, testing), model.layout.inputs(training.contexts)
     scale = misses(model, training).square().mean(0).sqrt().clamp(min=_EXACT / 2)
 
+    coarse = scale > _BLUR  # in any other column the noise would drown what is left to learn
+
+    def linear(here: Tensor, actions: Tensor) -> Tensor:
+        return model.linear(model.with_products(torch.cat([here, actions], -1)))
+
     def loss(rows: Tensor) -> Tensor:
         here, actions = inputs[rows], training.actions[rows]
+        noise = _BLUR * torch.randn_like(here)
         with torch.no_grad():
-            linear = model.linear(model.with_products(torch.cat([here, actions], -1)))
-            left = training.changes[rows] - linear
-        predicted = model.network(here + _BLUR * torch.randn_like(here), actions)
-        return smooth_l1_loss(predicted / scale, left / scale, beta=0.1)
+            restoring = _RESTORING * noise[..., : len(scale)] / model.layout.step
+            blurred = linear(here + noise, actions) + restoring
+            left = training.changes[rows] - blurred.where(coarse, linear(here, actions))
+        return smooth_l1_loss(model.network(here + noise, actions) / scale, left / scale, beta=0.3)
 
     if scale.max() > _EXACT and not training.terminated.all():
         model.network.scale = scale
