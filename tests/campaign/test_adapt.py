@@ -22,6 +22,8 @@ def online(run):
         "task=gridworld evaluation.episodes=1",
         "task=custom task.env_id=Pendulum-v1 data.path=log.hdf5 evaluation.episodes=0 "
         "online.final_fit=td",
+        "task=custom task.env_id=Pendulum-v1 data.path=log.hdf5 evaluation.episodes=0 "
+        "online.strategy=q_greedy",
     ],
 )
 def test_the_callback_and_the_campaign_give_the_same_policy(

@@ -125,13 +125,13 @@ def test_a_value_means_what_was_typed(setting, value, show):
 def test_later_layers_win(lab, show):
     (lab.path / "conf/experiment").mkdir(parents=True)
     (lab.path / "conf/config.yaml").write_text(
-        "seed: 1\nmetric:\nonline: {queries: 7, hold_q: 2, fit_lr: 1e-4}\ncallbacks: {a: m.A}\n"
+        "seed: 1\nmetric:\nonline: {queries: 7, metric_lr: 2, fit_lr: 1e-4}\ncallbacks: {a: m.A}\n"
     )
     (lab.path / "conf/experiment/x.yaml").write_text(
         "algo: pgo2_paper\nseed: 2\nonline: {queries: 8}\ncallbacks: {b: m.B}\n"
     )
     (config,) = show("experiment=x", "seed=3")
-    keys = "algo.backup", "online.hold_q", "online.fit_lr", "online.queries", "seed", "callbacks"
+    keys = "algo.backup", "online.metric_lr", "online.fit_lr", "online.queries", "seed", "callbacks"
     assert [at(config, key) for key in keys] == ["max", 2, 1e-4, 8, 3, {"a": "m.A", "b": "m.B"}]
     assert at(show("experiment=x", "algo=pgo2")[0], "algo.backup") == "auto"
 

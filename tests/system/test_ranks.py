@@ -71,6 +71,16 @@ def test_ranks_hold_equal_weights_after_every_step_of_every_phase(both):
     assert len({line["weights"] for line in first}) == len(first)
 
 
+def test_ranks_train_in_the_model_alike(lab):
+    settings = "dynamics.policy_steps=5", "online.final_fit=lessons", "online.strategy=q_greedy"
+    result = shell(lab, "module", *lab.settings("Tank"), TWO, WATCH, *settings)
+    assert (result.returncode, result.stderr) == (0, "")
+    first, second = lab.lines("watch-0.jsonl"), lab.lines("watch-1.jsonl")
+    assert [line["weights"] for line in first] == [line["weights"] for line in second]
+    assert first[-1]["phase"] == "final_fit" and first[-1]["weights"] != first[-2]["weights"]
+    assert len(lab.steps()) == 12 and lab.json("results.json")["online"]["gain"]
+
+
 def test_ranks_draw_different_batches_and_both_count(tank, finished):
     first, second = tank.lines("watch-0.jsonl")[:12], tank.lines("watch-1.jsonl")[:12]
     assert all(a["rows"] != b["rows"] for a, b in zip(first, second, strict=True))

@@ -55,3 +55,14 @@ def test_the_command_that_made_it_can_still_borrow_its_offline_policy(stored, la
     settings = run_path(str(ARCHIVES[0].with_name("write_run.py")))["SETTINGS"]
     assert lab.command(*settings, "offline.from_run=campaign", "run.dir=again") == 0
     assert stored("again", "offline")
+
+
+def test_a_campaign_from_before_the_model_fits_one_when_it_first_needs_it(lab):
+    shutil.unpack_archive(ARCHIVES[1], lab.path)
+    run = lab.path / "usual"
+    campaign, journal = QueryCampaign(run), json.loads((run / "journal.json").read_text())
+    assert not (run / "dynamics.pt").exists()
+    assert campaign.ask(journal["queries"][-1]["next_observation"]).query == 11
+    adapted = campaign.adapt()
+    assert adapted.findings[0] == "action has -1.00 of its old effect on obs_level."
+    assert adapted.queries == 10 and (run / "dynamics.pt").exists()

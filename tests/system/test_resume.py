@@ -55,6 +55,22 @@ def test_a_resumed_run_ends_bit_for_bit_the_same(task, how, phase, step, lab, fi
     assert len(lab.steps()) == (0 if task == "grid" else 12)
 
 
+IN_MODEL = "dynamics.policy_steps=5", "online.final_fit=lessons", "online.strategy=q_greedy"
+
+
+@pytest.mark.parametrize(
+    ("how", "phase", "step"),
+    [("SIGTERM", "offline", 12), ("SIGKILL", "online", 5), ("SIGINT", "final_fit", 2)],
+)
+def test_so_does_one_that_trains_in_the_model(how, phase, step, lab, finished):
+    whole = finished("Tank", *IN_MODEL)
+    stop(lab, "Tank", how, interrupt(how, phase, step), *IN_MODEL)
+    (lab.run / "dynamics.pt").unlink(missing_ok=True)  # which only saves time
+    assert lab.resume(CALM) == 0
+    assert lab.outcome() == whole.outcome()
+    assert whole.json("results.json")["online"]["gain"]["value"] != 0
+
+
 def test_a_signal_saves_that_very_step_and_says_how_to_go_on(lab, capsys):
     handlers = signal.getsignal(signal.SIGINT), signal.getsignal(signal.SIGTERM)
     assert lab.train("Tank", interrupt("SIGTERM", "offline", 7)) == 143
@@ -126,11 +142,11 @@ def test_a_raised_budget_ends_as_if_it_had_been_given_at_first(first, lab, finis
 
 
 def test_when_a_raised_budget_is_declined_the_offline_policy_is_current(lab, monkeypatch):
-    from pgo2_lightning.queries.guard import Verdict
+    from pgo2_lightning.queries.acceptance import Verdict
     from pgo2_lightning.queries.learner import OnlineLearner
 
     assert lab.train("Tank", "online.queries=2") == 0
-    monkeypatch.setattr(OnlineLearner, "judge", lambda *_: Verdict(False, "worse"))
+    monkeypatch.setattr(OnlineLearner, "finalise", lambda *_: (None, Verdict(False, "worse")))
     assert lab.resume("online.queries=3") == 0
     assert lab.json("policies/history.json")["current"] == "offline"
     assert (lab.run / "policies/adapted-1.pt").exists()

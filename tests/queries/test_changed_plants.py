@@ -1,0 +1,147 @@
+"""A cart on a spring, whose best controller LQR gives, before and after it changes."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scipy.linalg import solve_discrete_are
+
+from pgo2_lightning.data.spaces import BoxActions, DiscreteActions
+from pgo2_lightning.queries.final_fit import FinalFit
+from pgo2_lightning.queries.journal import Query
+
+A, B = np.array([[1, 0.2], [-0.1, 0.95]]), np.array([[0], [0.4]])
+STARTS = np.random.default_rng(5).uniform(-1, 1, (50, 2))
+
+
+def move(states, pushes, gain=1.0):
+    return states @ A.T + gain * pushes @ B.T
+
+
+def reward(states, pushes):
+    return -np.square(states).sum(-1) - np.square(pushes).sum(-1)
+
+
+def mean_return(act, gain):
+    states, total = STARTS, 0.0
+    for _ in range(32):
+        pushes = np.clip(act(states), -1, 1)
+        states, total = move(states, pushes, gain), total + reward(states, pushes).mean()
+    return total
+
+
+def best_return(gain, rounded=np.asarray):
+    cost = solve_discrete_are(A, gain * B, np.eye(2), np.eye(1))
+    law = np.linalg.solve(1 + gain**2 * B.T @ cost @ B, gain * B.T @ cost @ A)
+    return mean_return(lambda states: rounded(-states @ law.T), gain)
+
+
+def columns(draw, push):
+    rng, rows = np.random.default_rng(0), []
+    for state in rng.uniform(-1.5, 1.5, (150, 2)):
+        for _ in range(20):
+            action = draw(rng)
+            rows.append((state, action, reward(state, push(action)), move(state, push(action))))
+            state = rows[-1][-1]
+    return *map(np.array, zip(*rows, strict=True)), [False] * len(rows)
+
+
+@pytest.fixture(scope="module")
+def cart(train):
+    """Its policy has had too few updates of its own, and then those in the model."""
+    log = columns(lambda rng: rng.uniform(-1, 1, 1).astype(np.float32), np.asarray)
+    system = train(log, BoxActions((-1.0,), (1.0,)), steps=20, gamma=0.95)
+    system.weak = mean_return(system.policy.act, 1)
+    system.modelling.policy_steps = 250
+    improved, system.report = system.modelling.improve(system.policy, FinalFit.run)
+    system.policy.load_state_dict(improved.state_dict())
+    return system
+
+
+def asked(system, count, gain, push=np.asarray, delay=0, **settings):
+    learner, state, late = system.learner(metric_updates=0, **settings), None, [np.zeros(1)] * delay
+    for number in range(count):
+        state = STARTS[number] if number % 20 == 0 else state
+        action = learner.propose(state).action
+        late.append(push(action))
+        earned, after = float(reward(state, late[-1])), move(state, late.pop(0), gain)
+        learner.record(Query(number + 1, state.tolist(), action, earned, after.tolist()))
+        state = after
+    return learner
+
+
+def test_training_in_the_model_comes_near_lqr(cart):
+    assert cart.report["improved"] and cart.weak < 1.3 * best_return(1)
+    assert mean_return(cart.policy.act, 1) > 1.05 * best_return(1)
+
+
+def test_ten_queries_undo_a_reversed_motor_and_say_so(cart):
+    policy, verdict = asked(cart, 10, gain=-0.7).finalise()
+    assert verdict.accepted and verdict.gain.low > 0
+    assert verdict.diagnosis.changed
+    assert verdict.diagnosis.findings == ["action has -0.70 of its old effect on obs_1."]
+    assert mean_return(policy.act, -0.7) > 1.05 * best_return(-0.7)
+
+
+def test_a_candidate_is_judged_against_the_current_policy(cart):
+    learner = asked(cart, 10, gain=0.9, fit_steps=6, guard=False)
+    undertrained, verdict = learner.finalise()
+    real = mean_return(undertrained.act, 0.9) - mean_return(cart.policy.act, 0.9)
+    assert real < 0 and verdict.gain.value < 0
+    assert not asked(cart, 10, gain=0.9, fit_steps=6).finalise()[1].accepted
+    assert learner.finalise(current=undertrained)[1].gain.value == 0
+
+
+def test_an_unchanged_plant_is_left_alone_and_the_queries_cost_is_what_they_lost(cart):
+    learner, state, own = asked(cart, 20, gain=1), STARTS[0], 0.0
+    for _ in range(20):
+        push = cart.policy.act(state)
+        state, own = move(state, push), own + reward(state, push)
+    verdict = learner.finalise()[1]
+    found, lost = verdict.diagnosis, own - sum(query.reward for query in learner.queries)
+    assert (verdict.accepted, found.changed, found.findings, found.suspects) == (
+        False,
+        False,
+        [],
+        [],
+    )
+    assert lost > 0.3 and found.cost == pytest.approx(lost, rel=0.05)
+
+
+@pytest.mark.parametrize("gain", [1, 0.5])
+@pytest.mark.parametrize(
+    "slip",
+    [{"reward": 500.0}, {"next_observation": [70.0, 0.1]}, {"observation": [0.1, -9e4]}],
+    ids=lambda slip: next(iter(slip)),
+)
+def test_one_wrong_entry_among_forty_is_named_and_spoils_nothing(cart, slip, gain):
+    learner = cart.learner(fit_steps=1)
+    for query in asked(cart, 40, gain).queries:
+        learner.record(replace(query, **slip) if query.number == 17 else query)
+    found = learner.finalise()[1].diagnosis
+    assert found.suspects == [17]
+    assert found.findings == ["action has 0.50 of its old effect on obs_1."] * (gain != 1)
+
+
+def test_a_change_that_the_model_cannot_express_is_declined_with_the_remedy(cart):
+    verdict = asked(cart, 40, gain=1, delay=3, fit_steps=20).finalise()[1]
+    assert not verdict.accepted and "new delay" in verdict.reason
+
+
+def test_the_pseudometric_can_be_the_corrections_distance(cart):
+    verdict = asked(cart, 10, gain=0.5, distance="pseudometric", fit_steps=3).finalise()[1]
+    assert verdict.diagnosis.findings == ["action has 0.50 of its old effect on obs_1."]
+
+
+def test_discrete_actions_that_were_swapped_are_swapped_back(train):
+    def push(action):
+        return np.asarray(action)[..., None] / 2 - 0.5
+
+    system = train(columns(lambda rng: rng.integers(3), push), DiscreteActions(3), steps=200)
+    policy, verdict = asked(system, 12, gain=-1, push=push).finalise()
+    assert verdict.accepted and verdict.diagnosis.changed
+    rounded_lqr = best_return(-1, lambda pushes: np.round(2 * pushes).clip(-1, 1) / 2)
+    before, after = (
+        mean_return(lambda s, p=p: push(p.act(s)), -1) for p in (system.policy, policy)
+    )
+    assert after - before > 0.95 * (rounded_lqr - before)
