@@ -47,7 +47,7 @@ def excesses(learner: OnlineLearner, observations: list[Any]) -> list[float]:
 
 def measure(work: Path, task: str, seed: int) -> dict[str, Any]:
     folder = RunFolder(work / f"{task}-{seed}")
-    results = train(folder.path, f"task={task}", f"seed={seed}")
+    results = train(folder.path, f"task={task}", f"seed={seed}", "online.strategy=pseudometric")
     config, queries = load_config(folder.config), Journal.open(folder.journal).queries
     figures: dict[str, Any] = {
         phase: {name: round(part["score"], 1) for name, part in results[phase]["starts"].items()}

@@ -48,6 +48,7 @@ def measure(folder: Path, rows: int, repeats: int, earlier: int) -> dict[str, li
         *("train", "task=custom", f"data.path={log}", f"run.dir={run}", "offline.steps=20"),
         *(f"task.action_low={[0] * ACTIONS}", f"task.action_high={[1] * ACTIONS}"),
         *(f"online.queries={earlier + repeats + 1}", "report.progress=false", "report.plots=false"),
+        "online.strategy=pseudometric",  # the slowest
     )
 
     def state() -> str:

@@ -9,10 +9,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from cells import Cells, command_line, print_table
+from cells import Cells, command_line, print_table, train
 from d3rlpy_client import ask_d3rlpy, handed_over
-from real_logs import LOGS, offline
 
+LOGS = {
+    "Pendulum, random": ("Pendulum-v1", "pendulum_random_v1.1.0.h5"),
+    "CartPole": ("CartPole-v1", "cartpole_v1.1.0.h5"),
+}
 STEPS, WIDTH, BATCH, LR, TAU, COPY_EVERY = 6000, 64, 128, 1e-3, 0.02, 100
 OURS = [
     *(f"offline.steps={STEPS}", f"model.width={WIDTH}", f"offline.batch_size={BATCH}"),
@@ -60,7 +63,8 @@ def ours(work: Path, log: str, algo: str, seed: int, precision: str = "fp32") ->
     folder = work / f"{env_id}-{algo.replace(', ', '-')}-{precision}-{seed}"
     looser = [LOOSER[algo]] if algo in LOOSER and env_id == "Pendulum-v1" else []
     named = f"algo={algo.partition(',')[0]}", f"offline.precision={precision}"
-    results = offline(folder, env_id, log_path(log), seed, *named, *OURS, *looser)
+    task = "task=custom", f"task.env_id={env_id}", f"data.path={log_path(log)}", f"seed={seed}"
+    results = train(folder, *task, "online.queries=0", *named, *OURS, *looser)
     return {"return": round(results["offline"]["return"], 1)}
 
 

@@ -146,7 +146,7 @@ def measure(work: Path, task: str, seed: int) -> dict[str, Any]:
         path = Path(os.environ["PGO2_TEST_DATA"]) / "d3rlpy" / file
     run = work / f"{step.__name__}-{seed}"
     settings = f"seed={seed}", f"offline.steps={UPDATES}", f"algo.gamma={GAMMA}"
-    train(run, "task=custom", f"data.path={path}", *space, *settings)
+    train(run, "task=custom", f"data.path={path}", *space, *settings, "dynamics.policy_steps=0")
     log, trained = open_log(run / "log.npz"), load_policy(run)
     if file is not None:
         after, rewards, _ = step(log.observations, log.actions, np.random.default_rng())

@@ -43,6 +43,7 @@ def train_apart(run: Path, log: Path, devices: int) -> dict[str, float]:
     settings = ["task=custom", f"data.path={log}", *BOX, f"run.dir={run}", "report.plots=false"]
     settings += [f"offline.steps={WARM_UP + STEPS + 1}", f"trainer.devices={devices}"]
     settings += ["report.progress=false", "callbacks.watch=scaling.Reporting"]
+    settings += ["dynamics.policy_steps=0", "online.strategy=pseudometric"]
     command = [sys.executable, "-m", "pgo2_lightning", "train", *settings]
     subprocess.run(command, cwd=Path(__file__).parent, stdout=subprocess.DEVNULL, check=True)
     return json.loads((run / "watch.json").read_text())

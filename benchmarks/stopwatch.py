@@ -28,7 +28,7 @@ def random_log(work: Path, rows: int) -> Path:
 
 def train_here(work: Path, *settings: str) -> None:
     """In this process, in a folder that is then deleted."""
-    quiet = "task=custom", "report.progress=false", "report.plots=false"
+    quiet = "task=custom", "report.progress=false", "report.plots=false", "dynamics.policy_steps=0"
     with tempfile.TemporaryDirectory(dir=work) as folder, redirect_stdout(io.StringIO()):
         if status := command(["train", *quiet, f"run.dir={folder}/run", *settings]):
             raise SystemExit(status)

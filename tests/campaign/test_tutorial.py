@@ -32,5 +32,6 @@ def test_the_tutorial_runs_as_written_and_adapting_helps(tmp_path):
     assert done.returncode == 0, done.stderr
     assert "reward -30.9" in done.stdout
     assert "Update from 40 queries accepted" in done.stdout
+    assert re.search(r"valve has 0\.(59|6[01]) of its old effect on level", done.stdout)
     misses = dict(re.findall(r"(\w+): ([\d.]+) mm from the target", done.stdout))
     assert float(misses["adapted"]) < 0.75 * float(misses["offline"])
