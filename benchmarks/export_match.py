@@ -70,7 +70,14 @@ def latency(kind: str, path: Path, observations: np.ndarray) -> list[float]:
 def measure(work: Path, name: str, seed: int) -> dict[str, Any]:
     run = work / f"{name.partition(',')[0].lower()}-{seed}"
     log = LOGS[name](work=work, seed=seed)
-    train(run, "task=custom", *log, f"seed={seed}", f"offline.steps={UPDATES}", "dynamics.policy_steps=0")
+    train(
+        run,
+        "task=custom",
+        *log,
+        f"seed={seed}",
+        f"offline.steps={UPDATES}",
+        "dynamics.policy_steps=0",
+    )
     figures = {}
     for kind in FORMATS:
         out = run.with_suffix(f".{kind}")

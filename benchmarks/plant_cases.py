@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import gymnasium as gym
 from cells import pgo2
-from plant_envs import Springs, altered, rewired, safety_cheetah
+from plant_envs import Springs, rewired, safety_cheetah
 
 sys.path.append(str(Path(__file__).parents[1] / "examples"))
 import heated_tank
@@ -26,6 +26,7 @@ _PUBLIC = {
 }
 _COLLECTED = {
     "acrobot": ("Acrobot-v1", "task.action_count=3"),
+    "pole": ("InvertedPendulum-v5", "task.action_low=-3", "task.action_high=3"),
     "reacher": ("Reacher-v5", "task.action_low=[-1,-1]", "task.action_high=[1,1]"),
 }
 
@@ -61,7 +62,9 @@ OTHERS = {
     "acrobot-rotated": Case(
         "acrobot", partial(rewired, "Acrobot-v1", lambda torque: (torque + 1) % 3), True
     ),
-    "acrobot-heavy": Case("acrobot", partial(altered, "Acrobot-v1", LINK_MASS_2=1.5), True),
+    "pole-reversed": Case(
+        "pole", partial(rewired, "InvertedPendulum-v5", lambda force: -0.7 * force), True
+    ),
     "reacher-crossed": Case(
         "reacher", partial(rewired, "Reacher-v5", lambda torques: torques[::-1]), True
     ),

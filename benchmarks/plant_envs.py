@@ -56,12 +56,3 @@ def rewired(name: str, change: Callable[[Any], Any]) -> gym.Env:
     """A Gymnasium environment that applies `change(action)` in each action's place."""
     env = gym.make(name)
     return gym.wrappers.TransformAction(env, change, env.action_space)
-
-
-def altered(name: str, **physics: float) -> gym.Env:
-    env = gym.make(name)
-    for constant, value in physics.items():
-        if not hasattr(env.unwrapped, constant):
-            raise AttributeError(f"{name} has no {constant}.")
-        setattr(env.unwrapped, constant, value)
-    return env

@@ -109,7 +109,7 @@ def _forward_selection(library: Tensor, target: Tensor) -> Tensor:
     """Orthogonal least squares, up to the last term that was worth having."""
     library, left = library - library.mean(0), target - target.mean()
     floor, exact = 1e-6 * library.square().sum(0) + 1e-30, 1e-4 * left @ left
-    chosen, worthwhile = [], 0
+    chosen, worthwhile = list[int](), 0
     while len(chosen) < min(_MOST_TERMS, library.shape[1], len(target) // 20):
         if (before := left @ left) <= exact:
             break

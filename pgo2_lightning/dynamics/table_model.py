@@ -50,7 +50,7 @@ class TableModel:
         states = self.units.state(torch.tensor(table.states)).numpy()
         follows = np.append(table.row_successors[:-1] == table.row_states[1:], False)
         rows = np.flatnonzero(held & ~log.terminated)
-        first, places, errors = table.row_states[rows], table.row_states[rows], []
+        first, places, errors = table.row_states[rows], table.row_states[rows], list[Any]()
         while len(rows) and len(errors) < self.horizon:
             places = np.where((after := known[places, actions[rows]]) < 0, places, after)
             real = states[table.row_successors[rows]]

@@ -186,7 +186,7 @@ class AfterstatePlanner:
 
     def targets(self, queries: Batch, outside: list[bool]) -> Targets | None:
         found = self._correction(queries, outside)
-        return found and found.targets(self.log, stream(self.seed, "afterstates"))
+        return found.targets(self.log, stream(self.seed, "afterstates")) if found else None
 
     def _correction(self, queries: Batch, outside: list[bool]) -> AfterstateCorrection | None:
         count = len(queries)

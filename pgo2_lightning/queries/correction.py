@@ -10,6 +10,7 @@ something else, and hold far from the queries. The reward is corrected likewise,
 in J's place: its peak has moved.
 """
 
+import copy
 from collections.abc import Callable
 
 import torch
@@ -19,10 +20,12 @@ from pgo2_lightning.dynamics.ensemble import Ensemble
 from pgo2_lightning.dynamics.networks import directional
 from pgo2_lightning.dynamics.simulator import Outcome, Simulator
 from pgo2_lightning.policies.batch import Batch
+from pgo2_lightning.policies.concave import ConcavePolicy
 from pgo2_lightning.policies.units import Units
 from pgo2_lightning.queries.regression import Draw, Problem, draw
 
 MOST_QUERIES = 400  # the latest
+_MOST_CELLS = 2 * 10**8
 _WAVES = 24  # random Fourier features, which stand for an RBF kernel
 _FINEST = 2e-3  # in typical steps, or in the reward's spread: no reading is taken as more exact
 # Log odds that a term is needed. Offsets and gains are the commonest changes, and a change of an
@@ -196,6 +199,26 @@ class Corrected(Simulator):
         own = (rewards[..., None] - self._mean_reward) / self.unit
         parts = own, torch.ones_like(own), place, place.square(), self._reward_waves(place)
         return torch.cat(parts, -1)
+
+
+def by_pseudometric(policy: ConcavePolicy, log: Batch) -> Embedding:
+    """Φ(s, a), in units of its spread on the log."""
+    network = copy.deepcopy(policy.network).cpu().requires_grad_(False)
+
+    def phi(contexts: Tensor, actions: Tensor) -> Tensor:
+        features = network.encode(contexts[..., : log.states.shape[1]].flatten(0, -2))
+        return network.phi(features)(actions.flatten(0, -2)[:, None]).view(*actions.shape[:-1], -1)
+
+    some = log[:: len(log) // 1024 + 1]
+    unit = phi(some.states, some.actions).var(0).mean().sqrt() + 1e-9
+    return lambda contexts, actions: phi(contexts, actions) / unit
+
+
+def too_wide(model: Ensemble, queries: int) -> bool:
+    """Whether the actuators' terms would take gigabytes."""
+    columns, actions = model.layout.modelled, model.layout.actions
+    terms = actions * (3 * actions + 1 + columns + _WAVES)
+    return model.members * columns * min(queries, MOST_QUERIES) * terms > _MOST_CELLS
 
 
 class _Waves:

@@ -1,22 +1,25 @@
 """What a corrected model says of the system, in the user's column names."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from pgo2_lightning.data.spaces import DiscreteActions
 from pgo2_lightning.data.transitions import Transitions
 from pgo2_lightning.dynamics.ensemble import Ensemble
 from pgo2_lightning.dynamics.simulator import Act, Simulator
 from pgo2_lightning.evaluation.modelled import roll_out
+from pgo2_lightning.policies.batch import Batch
 from pgo2_lightning.policies.units import Units
 from pgo2_lightning.queries.correction import Corrected
 from pgo2_lightning.queries.entries import Columns
 
 _VISIBLE = 0.02  # in typical steps, or in the rewards' spread: anything less is no change
 _WILD = 6.0  # times the other queries' errors
+_MOST_SLIPS = 0.1  # of the queries; more outliers than that show something unmodelled
 _SURE = 2.78  # standard deviations of the members
 _NUDGE = 0.05
 MOST_FINDINGS = 8
@@ -37,13 +40,28 @@ class Names(NamedTuple):
         return cls(columns.observation_names, actions)
 
 
-def outliers(corrected: Corrected) -> Tensor:
+def without_slips(
+    fit: Callable[[Batch], Corrected], queries: Batch
+) -> tuple[Corrected, Tensor, list[int]]:
+    """The model as the sound queries correct it; which those are; and the suspects' numbers."""
+    corrected = fit(queries)
+    wild = _outliers(corrected)
+    wild = pad(wild, (len(queries) - len(wild), 0))
+    # A wrong reading also spoils the next queries, which begin with it or have it as history.
+    numbers, reach = (wild.nonzero()[:, 0] + 1).tolist(), corrected.layout.lags + 1
+    if not numbers or wild.all() or len(numbers) > _MOST_SLIPS * len(queries) + reach + 1:
+        return corrected, torch.ones_like(wild), []
+    suspects = [n for n in numbers if not any(0 < n - other <= reach for other in numbers)]
+    return fit(queries[(~wild).nonzero()[:, 0]]), ~wild, suspects
+
+
+def _outliers(corrected: Corrected) -> Tensor:
     """Whether each query lies beyond what the others, or any row of the log, would allow."""
     left, model = corrected.left.abs(), corrected.model
     typical = left.quantile(0.75, 0, interpolation="lower")
     limit = (_WILD * typical).maximum(2 * corrected.usual.abs().amax(0)).clamp(min=10 * _VISIBLE)
     blind = corrected.steps.age[:, None] < model.layout.lags
-    return (left > limit + blind * _WILD * torch.nn.functional.pad(model.unaided, (0, 1))).any(1)
+    return (left > limit + blind * _WILD * pad(model.unaided, (0, 1))).any(1)
 
 
 def changed_columns(corrected: Corrected, logged: Simulator) -> Tensor:
@@ -104,9 +122,9 @@ def _effects(corrected: Corrected, model: Simulator | Ensemble) -> Tensor:
     pushes = torch.eye(layout.actions)
     if corrected.model.discrete:  # against the mean action
         pushes = pushes - pushes.mean(0)
-    past = torch.nn.functional.pad(pushes, (layout.modelled, 0)).repeat(1, layout.lags)
+    past = pad(pushes, (layout.modelled, 0)).repeat(1, layout.lags)
     moves = torch.block_diag(past, layout.expansion).roll(layout.states, 1)
-    pushes = torch.nn.functional.pad(pushes, (0, 0, 0, layout.modelled))
+    pushes = pad(pushes, (0, 0, 0, layout.modelled))
     change = model.change
     slopes = [
         change(contexts + move, actions + push) - change(contexts - move, actions - push)

@@ -36,7 +36,7 @@ def trials_in(
 def episode_starts(steps: Steps, lags: int) -> Tensor:
     """Each episode's first context with a whole history. A very long episode begins again."""
     first = steps.age % (5 * _LONGEST) == lags
-    return steps.contexts[first if first.any() else steps.age == 0]
+    return steps.contexts[first if first.any() else steps.age == steps.age.min()]
 
 
 class ModelFit(FinalFit):

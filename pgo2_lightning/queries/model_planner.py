@@ -18,7 +18,7 @@ from pgo2_lightning.queries import diagnosis
 from pgo2_lightning.queries.acceptance import Diagnosis, Gain, Verdict, acting
 from pgo2_lightning.queries.afterstates import AfterstatePlanner
 from pgo2_lightning.queries.config import OnlineConfig
-from pgo2_lightning.queries.correction import Corrected
+from pgo2_lightning.queries.correction import Corrected, by_pseudometric, too_wide
 from pgo2_lightning.queries.design import most_informative
 from pgo2_lightning.queries.final_fit import Run
 from pgo2_lightning.queries.journal import Query
@@ -31,7 +31,6 @@ from pgo2_lightning.seeding import derive_seed, stream
 
 _CANDIDATES = 64
 _FEWEST = 5  # queries
-_MOST_SUSPECTS = 0.1  # of the queries; more than that are no slips, but something unmodelled
 
 
 class ModelPlanner(Planner):
@@ -96,27 +95,18 @@ class ModelPlanner(Planner):
         if len(self.queries) < _FEWEST and self.config.guard:
             reason = f"fewer than {_FEWEST} queries cannot tell a change from a wrong entry"
             return policy, Verdict(False, reason)
+        if too_wide(self.model, len(self.queries)):
+            reason = "there are too many columns and actions to correct; train on fewer of them"
+            return policy, Verdict(False, reason)
         offline, current = (copy.deepcopy(each).cpu() for each in (self.offline, current))
-        log = self.log.to("cpu")
-        corrected, kept, suspects = self._corrected(copy.deepcopy(policy).cpu(), log)
-        changed = diagnosis.changed_columns(corrected, Simulator(self.model, log, log[:0]))
-        found = Diagnosis(
-            bool(changed.any()),
-            diagnosis.findings(corrected, changed, offline.units, self.names),
-            suspects,
-            None
-            if corrected.distrust >= 1
-            else diagnosis.cost_of_queries(corrected, acting(offline)),
-        )
-        outside = torch.tensor(self.outside)[kept][-len(corrected.steps) :]
+        corrected, found, began_outside = self._diagnose(policy, offline)
 
         def in_model() -> Candidate | None:
-            return self._improve(corrected, found, outside, policy, offline, current, run)
+            return self._improve(corrected, found, began_outside, policy, offline, current, run)
 
         def on_trend() -> Candidate | None:
-            targets = self.routes.targets()
-            targets = targets or self.afterstates.targets(self.queries, self.outside)
-            return targets and self.distil(policy, targets, run)
+            targets = self.routes.targets() or self.afterstates.targets(self.queries, self.outside)
+            return self.distil(policy, targets, run) if targets else None
 
         declined: list[Candidate] = []
         for attempt in (in_model, on_trend) if corrected.distrust < 1 else (on_trend, in_model):
@@ -132,46 +122,31 @@ class ModelPlanner(Planner):
         figures = {name: x for _, verdict in declined for name, x in verdict.figures.items()}
         return policy, Verdict(False, reason, figures, gain, found)
 
-    def _corrected(self, policy: ConcavePolicy, log: Batch) -> tuple[Corrected, Tensor, list[int]]:
-        """Fitted again without its outliers; the queries that it kept; and the suspects."""
-        network, states = policy.network.requires_grad_(False), self.model.layout.states
-        queries = self.queries.to("cpu")
+    def _diagnose(
+        self, policy: ConcavePolicy, offline: ConcavePolicy
+    ) -> tuple[Corrected, Diagnosis, bool]:
+        """Last comes whether most of the queries' episodes began outside the log."""
+        log, units = self.log.to("cpu"), offline.units
+        embed = by_pseudometric(policy, log) if self.config.distance == "pseudometric" else None
 
-        def phi(contexts: Tensor, actions: Tensor) -> Tensor:
-            features = network.encode(contexts[..., :states].flatten(0, -2))
-            return network.phi(features)(actions.flatten(0, -2)[:, None]).view(
-                *actions.shape[:-1], -1
-            )
+        def fit(rows: Batch) -> Corrected:
+            return Corrected(self.model, units, log, rows, stream(self.seed, "correction"), embed)
 
-        def fitted(rows: Batch) -> Corrected:
-            embed = None
-            if self.config.distance == "pseudometric":
-                some = log[:: len(log) // 1024 + 1]
-                unit = phi(some.states, some.actions).var(0).mean().sqrt() + 1e-9
-                embed = lambda contexts, actions: phi(contexts, actions) / unit  # noqa: E731
-            generator = stream(self.seed, "correction")
-            return Corrected(self.model, policy.units, log, rows, generator, embed)
-
-        corrected = fitted(queries)
-        wild = diagnosis.outliers(corrected)
-        wild = torch.nn.functional.pad(wild, (len(queries) - len(wild), 0))
-        # A wrong reading also spoils the next queries, which begin with it or have it as history.
-        numbers = (wild.nonzero()[:, 0] + 1).tolist()
-        reach = self.model.layout.lags + 1
-        suspects = [n for n in numbers if not any(0 < n - other <= reach for other in numbers)]
-        if (
-            not numbers
-            or wild.float().mean() > _MOST_SUSPECTS + (reach + 1) / len(queries)
-            or wild.all()
-        ):
-            return corrected, torch.ones_like(wild), []
-        return fitted(queries[(~wild).nonzero()[:, 0]]), ~wild, suspects
+        corrected, kept, suspects = diagnosis.without_slips(fit, self.queries.to("cpu"))
+        changed = diagnosis.changed_columns(corrected, Simulator(self.model, log, log[:0]))
+        findings = diagnosis.findings(corrected, changed, units, self.names)
+        trusted = corrected.distrust < 1
+        cost = diagnosis.cost_of_queries(corrected, acting(offline)) if trusted else None
+        outside = torch.tensor(self.outside)[kept][-len(corrected.steps) :]
+        firsts = outside[corrected.steps.age == 0]
+        found = Diagnosis(bool(changed.any()), findings, suspects, cost)
+        return corrected, found, 2 * int(firsts.sum()) > len(firsts)
 
     def _improve(
         self,
         corrected: Corrected,
         found: Diagnosis,
-        outside: Tensor,
+        began_outside: bool,
         policy: ConcavePolicy,
         offline: ConcavePolicy,
         current: ConcavePolicy,
@@ -180,28 +155,20 @@ class ModelPlanner(Planner):
         figures = {"misfit": corrected.misfit}
         asked, lags = corrected.steps, corrected.layout.lags
         beginnings = episode_starts(asked, lags)
-        elsewhere = (
-            beginnings
-            if outside[asked.age == 0].float().mean().nan_to_num() > 0.5
-            else beginnings[:0]
-        )
+        elsewhere = beginnings if began_outside else beginnings[:0]
         if not found.changed and self.config.guard:
             if corrected.distrust >= 1:
                 reason = f"the queries show no change, and {_too_rough(corrected)}"
                 return policy, Verdict(False, reason, figures)
-            if self.modelling.policy_steps and not len(elsewhere):
+            if self.modelling.policy_steps and not began_outside:
                 reason = "the queries show nothing that the log did not, so the policy stands"
                 return policy, Verdict(False, reason, figures)
         logged = corrected.layout.steps(self.log.to("cpu"))
         trials = trials_in(corrected, logged, elsewhere, corrected.unit, self.seed)
         whole = asked.age >= min(lags, int(asked.age.max()))
         pools = [logged.contexts, episode_starts(logged, lags), asked.contexts[whole], beginnings]
-        steps = self.config.fit_steps
-        run(
-            fit := ModelFit(
-                policy, offline, trials, pools, steps, self.modelling.config.horizon, self.seed
-            )
-        )
+        settings = self.config.fit_steps, self.modelling.config.horizon, self.seed
+        run(fit := ModelFit(policy, offline, trials, pools, *settings))
         if not fit.policy.is_finite():
             return policy, Verdict(False, "the update diverged", figures)
         gain = fit.gain_over(current)

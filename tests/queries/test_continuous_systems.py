@@ -6,7 +6,6 @@ import torch
 
 from pgo2_lightning.errors import UserError
 from pgo2_lightning.queries.acceptance import check_on_log
-from pgo2_lightning.queries.journal import Query
 from pgo2_lightning.queries.distillation import Answers
 from pgo2_lightning.queries.strategies import QueryStrategy
 

@@ -6,8 +6,8 @@ import pytest
 import torch
 
 from pgo2_lightning.data.spaces import BoxActions
-from pgo2_lightning.queries.journal import Query
 from pgo2_lightning.dynamics.trend import Trend
+from pgo2_lightning.queries.journal import Query
 from pgo2_lightning.queries.routes import Goals, plan
 
 START = np.array([1.1, 0.8, 0, 0])
