@@ -24,6 +24,7 @@ class Ensemble(nn.Module):
     Reward and termination have networks of their own, which may read the next state.
     """
 
+    reward_spread: Tensor
     pairs: Tensor  # picks the two factors of each product that the linear path reads
     residuals: Tensor  # held-out errors of the change, and then of the reward: the system's noise
     misfit: Tensor  # how much of each change's error is the model's fault
@@ -40,6 +41,7 @@ class Ensemble(nn.Module):
         self.trend = Trend(layout.states, actions)
         self.end = Residual(members, size, 0, 1, -(-width // 2), discrete)
         self.errors: dict[str, Any] = {}  # held out, for results.json
+        self.register_buffer("reward_spread", torch.ones(()))
         self.register_buffer("misfit", torch.zeros(size))
         self.register_buffer("pairs", torch.zeros(2, size + layout.history + actions, _PRODUCTS))
         self.register_buffer("residuals", torch.zeros(POOL, size + 1))

@@ -54,6 +54,7 @@ def fit_ensemble(
         _fit_reward(model, log, units, updates)
         _fit_ending(model, log, updates)
         model.trend.fit(log)
+        model.reward_spread.fill_(units.value.reward_spread)
         measure(model.requires_grad_(False), log, config.horizon)
     return model
 

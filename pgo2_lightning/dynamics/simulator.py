@@ -36,9 +36,7 @@ class Simulator:
         self.anchor: Act | None = None  # a policy that did well on the logged system
         self._action_spread = log.actions.std(0, correction=0).clamp(min=0.1)
         # How much of a reward may be wrong far from the data, in the spread of the log's.
-        self.unsure_reward = float(
-            model.reward.network.scale / (log.rewards.std(correction=0) + 1e-30)
-        )
+        self.unsure_reward = float(model.reward.network.scale / model.reward_spread)
         places = self.places(seen.states, seen.actions)
         shuffled = places[torch.randperm(len(log), generator=stream(0, "landmarks"))]
         logged, others = shuffled.tensor_split([min(_LANDMARKS, len(log) // 2 + 1)])

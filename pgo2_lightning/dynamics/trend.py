@@ -39,6 +39,7 @@ class Trend(nn.Module):
             weighted = (weights * inputs).T
             self.map = torch.linalg.solve(weighted @ inputs + ridge, weighted @ changes).float()
             weights = (_MISSED / self._misses(rows)[:, None]).clamp(max=1).square().double()
+        self.map = self.map.contiguous()  # as it is once loaded
         errors = changes - inputs @ self.map.double()
         self.noise = errors.square().mean(0).sqrt().nan_to_num(0.0).float()
         self.reliable.fill_(len(rows) > 0 and self.hit_rate(rows) > 0.8)

@@ -71,7 +71,7 @@ class Corrected(Simulator):
         self.misfit = max(self.misfit, self._unexplained())
         self._asked = model.transitions_of(steps)
         expected = model.ending(model.each(self._asked))
-        self._surprising_ends = steps.terminated.float() - expected
+        self.surprising_ends = steps.terminated.float() - expected
 
     def change(self, contexts: Tensor, actions: Tensor) -> Tensor:
         terms, weights = self._terms(contexts, actions), self.of_changes
@@ -88,10 +88,10 @@ class Corrected(Simulator):
         terms = self._reward_terms(transitions, plain)
         reward = shifted + self.unit * (terms @ weights.own.mT)[..., 0]
         ending = self.model.ending(transitions)
-        if self._surprising_ends.abs().amax() > 0.5:
+        if self.surprising_ends.abs().amax() > 0.5:
             apart = torch.cdist(transitions, self.model.each(self._asked)) / _SAME_PLACE
             near = (-apart.square() / 2).exp()
-            news = (near @ self._surprising_ends[..., None])[..., 0] / (near.sum(-1) + 0.5)
+            news = (near @ self.surprising_ends[..., None])[..., 0] / (near.sum(-1) + 0.5)
             ending = (ending + news).clamp(0, 1)
         return Outcome(reward, ending)
 

@@ -45,23 +45,30 @@ def without_slips(
 ) -> tuple[Corrected, Tensor, list[int]]:
     """The model as the sound queries correct it; which those are; and the suspects' numbers."""
     corrected = fit(queries)
-    wild = _outliers(corrected)
-    wild = pad(wild, (len(queries) - len(wild), 0))
-    # A wrong reading also spoils the next queries, which begin with it or have it as history.
-    numbers, reach = (wild.nonzero()[:, 0] + 1).tolist(), corrected.layout.lags + 1
-    if not numbers or wild.all() or len(numbers) > _MOST_SLIPS * len(queries) + reach + 1:
+    cells = _outliers(corrected)
+    cells = pad(cells, (0, 0, len(queries) - len(cells), 0))
+    wild, reach = cells.any(1), corrected.layout.lags + 1
+    numbers, readings, rewards = (
+        (rows.nonzero()[:, 0] + 1).tolist() for rows in (wild, cells[:, :-1].any(1), cells[:, -1])
+    )
+    most = min(_MOST_SLIPS * len(queries) + reach + 1, len(queries) - 1)
+    if len(rewards) > most:
+        corrected.misfit = max(corrected.misfit, 1.0)
+        return corrected, torch.ones_like(wild), rewards
+    if not numbers or len(numbers) > most:
         return corrected, torch.ones_like(wild), []
-    suspects = [n for n in numbers if not any(0 < n - other <= reach for other in numbers)]
+    # A wrong reading also spoils the next queries, which begin with it or have it as history.
+    suspects = [n for n in numbers if not any(0 < n - other <= reach for other in readings)]
     return fit(queries[(~wild).nonzero()[:, 0]]), ~wild, suspects
 
 
 def _outliers(corrected: Corrected) -> Tensor:
-    """Whether each query lies beyond what the others, or any row of the log, would allow."""
+    """Whether each column of each query lies beyond what the others, or the log, would allow."""
     left, model = corrected.left.abs(), corrected.model
     typical = left.quantile(0.75, 0, interpolation="lower")
     limit = (_WILD * typical).maximum(2 * corrected.usual.abs().amax(0)).clamp(min=10 * _VISIBLE)
     blind = corrected.steps.age[:, None] < model.layout.lags
-    return (left > limit + blind * _WILD * pad(model.unaided, (0, 1))).any(1)
+    return left > limit + blind * _WILD * pad(model.unaided, (0, 1))
 
 
 def changed_columns(corrected: Corrected, logged: Simulator) -> Tensor:
@@ -110,6 +117,17 @@ def findings(corrected: Corrected, changed: Tensor, units: Units, names: Names) 
         else:
             found.append(f"{name} differs from what the log would predict by about {size:.3g}.")
     return found[:MOST_FINDINGS]
+
+
+def changed_endings(corrected: Corrected) -> list[str]:
+    """One surprise may be a slip; two are a finding."""
+    surprises = corrected.surprising_ends.mean(0)
+    ways = {"ended an episode": surprises > 0.5, "did not end an episode": surprises < -0.5}
+    return [
+        f"{int(which.sum())} queries {way}, against what the log would predict."
+        for way, which in ways.items()
+        if which.sum() > 1
+    ]
 
 
 def _effects(corrected: Corrected, model: Simulator | Ensemble) -> Tensor:

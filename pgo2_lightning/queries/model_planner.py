@@ -9,13 +9,14 @@ import torch
 from torch import Tensor
 from torch.quasirandom import SobolEngine
 
+from pgo2_lightning import ranks
 from pgo2_lightning.dynamics.ensemble import Ensemble
 from pgo2_lightning.dynamics.simulator import Simulator
 from pgo2_lightning.dynamics.trend import Trend
 from pgo2_lightning.policies.batch import Batch
 from pgo2_lightning.policies.concave import ConcavePolicy
 from pgo2_lightning.queries import diagnosis
-from pgo2_lightning.queries.acceptance import Diagnosis, Gain, Verdict, acting
+from pgo2_lightning.queries.acceptance import Diagnosis, Gain, Verdict, acting, check_on_log
 from pgo2_lightning.queries.afterstates import AfterstatePlanner
 from pgo2_lightning.queries.config import OnlineConfig
 from pgo2_lightning.queries.correction import Corrected, by_pseudometric, too_wide
@@ -100,26 +101,37 @@ class ModelPlanner(Planner):
             return policy, Verdict(False, reason)
         offline, current = (copy.deepcopy(each).cpu() for each in (self.offline, current))
         corrected, found, began_outside = self._diagnose(policy, offline)
+        # Machines may round differently, and every rank must take the same course.
+        found, corrected.misfit = ranks.gather((found, corrected.misfit))[0]
 
         def in_model() -> Candidate | None:
             return self._improve(corrected, found, began_outside, policy, offline, current, run)
 
         def on_trend() -> Candidate | None:
             targets = self.routes.targets() or self.afterstates.targets(self.queries, self.outside)
-            return self.distil(policy, targets, run) if targets else None
+            # These targets hold the log to the offline policy, which would undo an adaptation.
+            if (
+                not targets
+                or not check_on_log(
+                    copy.deepcopy(current), self.offline, targets.check, {}
+                ).accepted
+            ):
+                return None
+            return self.distil(policy, targets, run)
 
-        declined: list[Candidate] = []
+        declined: list[Verdict] = []
         for attempt in (in_model, on_trend) if corrected.distrust < 1 else (on_trend, in_model):
             if (candidate := attempt()) is None:
                 continue
-            if candidate[1].accepted or not self.config.guard:
-                return candidate[0], replace(candidate[1], diagnosis=found)
-            declined.append(candidate)
-            if candidate[1].gain and not corrected.distrust and candidate[1].gain.high <= 0:
+            verdict = ranks.gather(candidate[1])[0]
+            if verdict.accepted or not self.config.guard:
+                return candidate[0], replace(verdict, diagnosis=found)
+            declined.append(verdict)
+            if verdict.gain and not corrected.distrust and verdict.gain.high <= 0:
                 break
-        reason = ", and ".join(verdict.reason for _, verdict in declined)
-        gain = next((verdict.gain for _, verdict in declined if verdict.gain), None)
-        figures = {name: x for _, verdict in declined for name, x in verdict.figures.items()}
+        reason = ", and ".join(verdict.reason for verdict in declined)
+        gain = next((verdict.gain for verdict in declined if verdict.gain), None)
+        figures = {name: x for verdict in declined for name, x in verdict.figures.items()}
         return policy, Verdict(False, reason, figures, gain, found)
 
     def _diagnose(
@@ -132,14 +144,19 @@ class ModelPlanner(Planner):
         def fit(rows: Batch) -> Corrected:
             return Corrected(self.model, units, log, rows, stream(self.seed, "correction"), embed)
 
-        corrected, kept, suspects = diagnosis.without_slips(fit, self.queries.to("cpu"))
+        rows = self.queries.to("cpu")  # no weight on a column that never varied has been trained
+        rows = replace(
+            rows, states=units.varied(rows.states), next_states=units.varied(rows.next_states)
+        )
+        corrected, kept, suspects = diagnosis.without_slips(fit, rows)
         changed = diagnosis.changed_columns(corrected, Simulator(self.model, log, log[:0]))
         findings = diagnosis.findings(corrected, changed, units, self.names)
+        findings += diagnosis.changed_endings(corrected)
         trusted = corrected.distrust < 1
         cost = diagnosis.cost_of_queries(corrected, acting(offline)) if trusted else None
         outside = torch.tensor(self.outside)[kept][-len(corrected.steps) :]
         firsts = outside[corrected.steps.age == 0]
-        found = Diagnosis(bool(changed.any()), findings, suspects, cost)
+        found = Diagnosis(bool(findings), findings, suspects, cost)
         return corrected, found, 2 * int(firsts.sum()) > len(firsts)
 
     def _improve(

@@ -78,6 +78,7 @@ class Modelling:
         if self.has_ensemble:
             rows = Batch.of(self.log, self.units)
             simulator = Simulator(self.ensemble, rows, rows[:0])
+            simulator.misfit = ranks.gather(simulator.misfit)[0]
             if simulator.distrust < 1:
                 steps, rival = simulator.layout.steps(rows), copy.deepcopy(policy).cpu()
                 unit = self.units.value.reward_spread

@@ -37,7 +37,8 @@ class TablePlanner(Planner):
         self.log_starts = table.row_states[episode_starts(log)]
         self.visited: list[int] = []
         self.taken: list[tuple[Edge, float]] = []  # with the reward that each earned
-        self.unconfirmed: dict[tuple[bytes, int], int] = {}  # wild steps, with the query's number
+        self.wild: dict[int, np.ndarray] = {}  # by query: its state, action, move and reward
+        self.confirmed: set[int] = set()
         moves = np.abs(log.next_observations - log.observations)[~log.terminated]
         self._limits = _WILD * np.append(moves.max(0, initial=0), np.abs(log.rewards).max())
 
@@ -49,12 +50,14 @@ class TablePlanner(Planner):
         action = int(so_far.actions[-1].argmax())
         state = np.array(query.observation, dtype=np.float32)
         after = None if query.terminated else np.array(query.next_observation, dtype=np.float32)
-        size = np.abs(np.append(0 * state if after is None else after - state, query.reward))
-        if (size > self._limits).any() and (state.tobytes(), action) not in self.unconfirmed:
-            self.unconfirmed[state.tobytes(), action] = query.number
-            return
-        if (size > self._limits).any():
-            self.unconfirmed[state.tobytes(), action] = 0
+        outcome = np.append(0 * state if after is None else after - state, query.reward)
+        if (np.abs(outcome) > self._limits).any():
+            step = np.concatenate([state, [action], outcome])
+            alike = {number for number, seen in self.wild.items() if _alike(step, seen)}
+            self.wild[query.number] = step
+            if not alike:
+                return
+            self.confirmed |= alike | {query.number}
         self.graph.record(state, action, query.reward, after)
         self.visit(state)
         self.taken.append(((self.visited[-1], action), query.reward))
@@ -96,7 +99,7 @@ class TablePlanner(Planner):
                 f"At {self._named(edge[0])}, {self.names.actions[edge[1]]} now {result}, "
                 f"with reward {graph.rewards[edge]:.3g}."
             )
-        suspects = sorted(filter(None, self.unconfirmed.values()))
+        suspects = sorted(self.wild.keys() - self.confirmed)
         return Diagnosis(bool(findings), findings[:MOST_FINDINGS], suspects, self._cost())
 
     def _cost(self) -> float | None:
@@ -121,3 +124,8 @@ class TablePlanner(Planner):
         return (
             way_back(self.graph, node) if self.config.routes and not self.graph.returned else None
         )
+
+
+def _alike(step: np.ndarray, other: np.ndarray) -> bool:
+    """The same but for the reward, which is within a half."""
+    return np.array_equal(step[:-1], other[:-1]) and abs(step[-1] - other[-1]) <= abs(step[-1]) / 2

@@ -135,7 +135,8 @@ class QueryCampaign:
             report = adapt(self._folder, journal.queries).report()
             refresh_results(self._folder, used, **report)
             history, notes = self._folder.history(), self._outdated(journal)
-            if not report["accepted"] and previous != OFFLINE:
+            # Where a gain was measured, the current policy has held its own.
+            if not report["accepted"] and report["gain"] is None and previous != OFFLINE:
                 notes.append(
                     f"{previous} was accepted earlier, but the queries as they now stand give no "
                     "update that passes. To return to the offline policy: "

@@ -5,7 +5,6 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
-import torch
 
 from pgo2_lightning.algorithms.registry import entry_of
 from pgo2_lightning.errors import UserError
@@ -16,7 +15,7 @@ from pgo2_lightning.queries.entries import Columns
 from pgo2_lightning.queries.journal import Pending, Query
 from pgo2_lightning.runs.compose import load_config
 from pgo2_lightning.runs.folder import OFFLINE, RunFolder
-from pgo2_lightning.runs.loading import adopt, open_learner
+from pgo2_lightning.runs.loading import adopt, on_threads, open_learner
 
 
 def propose(
@@ -71,25 +70,20 @@ def _rival(folder: RunFolder, count: int) -> Policy:
 
 @contextmanager
 def _caught_up(folder: RunFolder, queries: list[Query]) -> Iterator[Learner]:
-    config, threads = load_config(folder.config), torch.get_num_threads()
+    config = load_config(folder.config)
     if (wanted := entry_of(config.algo).queries) != "steps":
         raise UserError(
             f"algo={config.algo.name} learns {wanted} from a query, so it cannot be queried by "
             "hand. Train with algo=pgo2, or with another method that learns from rewards."
         )
-    # Sums round differently on another number of threads.
-    torch.set_num_threads(config.trainer.threads)
-    try:
-        with torch.inference_mode(False), torch.enable_grad():
-            learner = open_learner(folder, config, queries)
-            if learner.learned < len(queries):
-                while learner.learned < len(queries):
-                    learner.learn()
-                with suppress(OSError):  # the checkpoint only saves time
-                    learner.save(folder.online_checkpoint)
-            yield learner
-    finally:
-        torch.set_num_threads(threads)
+    with on_threads(config):
+        learner = open_learner(folder, config, queries)
+        if learner.learned < len(queries):
+            while learner.learned < len(queries):
+                learner.learn()
+            with suppress(OSError):  # the checkpoint only saves time
+                learner.save(folder.online_checkpoint)
+        yield learner
 
 
 def _as_written(values: np.ndarray) -> list[float]:

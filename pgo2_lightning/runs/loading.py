@@ -1,6 +1,7 @@
 """Opening what a run has learned, and adding to it."""
 
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from os import PathLike
 
@@ -32,10 +33,23 @@ def load_dynamics(run: str | PathLike[str]) -> Dynamics:
     folder = RunFolder.trained(run)
     policy, config = Policy.load(folder.policy(OFFLINE)), load_config(folder.config)
     if isinstance(policy, ConcavePolicy):
-        model = open_modelling(folder, config, open_log(folder.log), policy).model
+        with on_threads(config):
+            model = open_modelling(folder, config, open_log(folder.log), policy).model
         if model is not None:
             return model
     raise UserError(f"{run} has no dynamics model: only pgo2 makes one, and not of images.")
+
+
+@contextmanager
+def on_threads(config: Config) -> Iterator[None]:
+    """As the run learns, whatever the caller has set. Sums round differently on other threads."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(config.trainer.threads)
+    try:
+        with torch.inference_mode(False), torch.enable_grad():
+            yield
+    finally:
+        torch.set_num_threads(threads)
 
 
 def open_modelling(

@@ -128,6 +128,40 @@ def test_a_change_that_the_model_cannot_express_is_declined_with_the_remedy(cart
     assert not verdict.accepted and "new delay" in verdict.reason
 
 
+def retold(system, learner, change):
+    again = system.learner(fit_steps=1)
+    for query in learner.queries:
+        again.record(replace(query, **change(query)))
+    return again.finalise()[1]
+
+
+@pytest.mark.parametrize("wrong", [[6, 7], [2, 5, 8, 11]])
+def test_every_wrong_reward_is_named(cart, wrong):
+    verdict = retold(
+        cart, asked(cart, 16, 1), lambda q: {"reward": 500.0} if q.number in wrong else {}
+    )
+    assert verdict.diagnosis.suspects == wrong and not verdict.accepted
+
+
+def test_a_new_trip_is_a_change_though_nothing_moves_differently(cart):
+    found = retold(cart, asked(cart, 20, 1), lambda q: {"terminated": q.number % 5 == 0}).diagnosis
+    assert found.changed and found.findings[0].startswith("4 queries ended an episode")
+
+
+def test_a_column_that_the_log_never_varied_does_not_hide_a_change(train):
+    states, actions, rewards, afters, ended = columns(
+        lambda rng: np.float32([rng.random()]), np.asarray
+    )
+    states, afters = (np.pad(x, [(0, 0), (0, 1)], constant_values=20) for x in (states, afters))
+    system = train((states, actions, rewards, afters, ended), BoxActions((0.0,), (1.0,)), steps=5)
+    learner = system.learner(fit_steps=1)
+    for number, (state, push) in enumerate(zip(STARTS, actions[:12], strict=False), 1):
+        after, earned = [*move(state, push, 0.5), 40], float(reward(state, push))
+        learner.record(Query(number, [*state, 40], push.tolist(), earned, after))
+    found = learner.finalise()[1].diagnosis
+    assert found.findings == ["action has 0.50 of its old effect on obs_1."]
+
+
 def test_the_pseudometric_can_be_the_corrections_distance(cart):
     verdict = asked(cart, 10, gain=0.5, distance="pseudometric", fit_steps=3).finalise()[1]
     assert verdict.diagnosis.findings == ["action has 0.50 of its old effect on obs_1."]

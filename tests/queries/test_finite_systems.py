@@ -79,9 +79,10 @@ def test_a_wild_entry_is_named_and_counts_only_once_it_is_seen_again(room):
     learner.record(Query(1, [1, 2], 1, 100.0, [1, 3]))
     verdict = learner.finalise()[1]
     assert (verdict.accepted, verdict.diagnosis.suspects) == (False, [1])
-    learner.record(Query(2, [1, 2], 1, 100.0, [1, 3]))
+    learner.record(Query(2, [1, 2], 1, -70.0, [1, 3]))
+    learner.record(Query(3, [1, 2], 1, 100.0, [1, 3]))
     policy, verdict = learner.finalise()
-    assert (verdict.diagnosis.changed, verdict.diagnosis.suspects) == (True, [])
+    assert (verdict.diagnosis.changed, verdict.diagnosis.suspects) == (True, [2])
     assert policy.act([1, 2]) == 1
 
 
