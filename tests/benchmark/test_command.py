@@ -182,9 +182,9 @@ def test_a_mistake_is_named_before_anything_is_written(arguments, words, bench, 
     ("preset", "cells"),
     [
         ("quick", 198),
-        ("paper", 2800),
+        ("paper", 2760),
         ("paper --ablations none --tasks power --seeds 0", 1 + 9 * 11),
-        ("paper --ablations only --tasks power --seeds 0", 1 + 11 + 20 * 2),
+        ("paper --ablations only --tasks power --seeds 0", 1 + 11 + 19 * 2),
     ],
 )
 def test_each_preset_composes(preset, cells, bench, capsys):

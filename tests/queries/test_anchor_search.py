@@ -27,7 +27,8 @@ def test_discrete_search_is_exact(room):
 
 @pytest.mark.parametrize("queries", [0, 6])
 def test_box_search_is_near_the_exhaustive_one_before_and_after_updates(valve, queries):
-    learner = valve.learner(strategy="pseudometric", metric_lr=3e-3, shortlist=32)
+    as_printed = {"strategy": "pseudometric", "avoid_repeats": False}
+    learner = valve.learner(**as_printed, metric_lr=3e-3, shortlist=32)
     valve.spend(learner, queries, shift=10)
     for level in np.linspace(420, 580, 5):
         state = learner.policy.units.state_of([level])
@@ -55,7 +56,8 @@ def test_a_search_by_guessed_embeddings_is_as_near_after_the_metric_has_moved(va
     monkeypatch.setattr(anchors, "_MOST_EMBEDDED", 100)
     monkeypatch.setattr(anchors, "_LIKELIEST", 100)
     monkeypatch.setattr(anchor_cells, "_AFTER_ROUGH", 1000)
-    learner = valve.learner(strategy="pseudometric", metric_lr=3e-3, anchors=None, shortlist=32)
+    as_printed = {"strategy": "pseudometric", "avoid_repeats": False}
+    learner = valve.learner(**as_printed, metric_lr=3e-3, anchors=None, shortlist=32)
     valve.spend(learner, 6, shift=10)
     assert len(learner.anchors.rows) > 1500
     for level in np.linspace(420, 580, 9):
