@@ -12,6 +12,7 @@ from pgo2_lightning.policies.batch import Batch
 
 _BLOCK = 61  # one stretch in ten is held out; a prime, so as not to keep time with episodes
 _REPLAYS = 512
+_EXACT = 0.01  # typical steps
 
 
 def held_out(count: int) -> Tensor:
@@ -43,7 +44,8 @@ def measure(model: Ensemble, log: Batch, horizon: int) -> None:
     errors = (rows.changes - predicted.mean(0)) * ~rows.terminated[:, None]
     rewards = rows.rewards - model.reward(model.each(model.transitions_of(rows))).mean(0)
     model.residuals = torch.cat([errors, rewards[:, None]], 1)[:POOL]
-    model.misfit = _misfit(errors, predicted.var(0, correction=0)) * (model.network.scale > 0)
+    learned = _misfit(errors, predicted.var(0, correction=0)) * (model.network.scale > 0)
+    model.misfit = learned.maximum(_collisions(model, errors))
     rows.contexts.copy_(layout.at_rest(rows.contexts[:, : layout.states]))
     model.unaided = misses(model, rows).square().mean(0).sqrt()
     model.errors = {
@@ -64,6 +66,18 @@ def _misfit(errors: Tensor, disagreement: Tensor) -> Tensor:
     squares = errors.square()
     agreed = squares.gather(0, disagreement.argsort(0)[: len(errors) // 2]).mean(0)
     return (squares.mean(0) - agreed).relu() / (squares.mean(0).sqrt() + 1e-12)
+
+
+def _collisions(model: Ensemble, errors: Tensor) -> Tensor:
+    """All of the error of a column that the action moves, and that is otherwise exact.
+
+    Rare collisions may teach the networks nothing, so that the members agree. They are no noise.
+    """
+    layout = model.layout
+    first = layout.modelled + layout.history
+    effect = model.linear.weight[:, first : first + layout.actions].mean(0).abs().amax(0)
+    exact = errors.abs().median(0).values < _EXACT
+    return errors.square().mean(0).sqrt() * (exact & (effect > _EXACT))
 
 
 @torch.no_grad()

@@ -77,12 +77,13 @@ def test_noise_is_reported_as_error_but_is_no_misfit():
     assert errors["misfit"] < 0.03
 
 
-def test_a_bounce_that_the_networks_cannot_place_is_misfit():
+@pytest.mark.parametrize("updates", [1, 300], ids=["networks off", "networks on"])
+def test_a_bounce_that_the_networks_cannot_place_is_misfit(updates):
     def bounce(state, push, rng):
         speed = (0.9 * state[1] + 0.3 * push) * (-1 if abs(state[0] + state[1] / 3) > 1 else 1)
         return np.array([state[0] + speed / 3, speed])
 
-    assert fitted(logged(bounce, np.sum, 2), updates=300, history=0)[0].errors["misfit"] > 0.06
+    assert fitted(logged(bounce, np.sum, 2), updates, history=0)[0].errors["misfit"] > 0.06
 
 
 def test_the_members_disagree_about_an_action_that_the_log_tied_to_the_state():
