@@ -16,6 +16,12 @@ def test_the_published_tables_are_those_of_the_result_files(path):
     assert page == SCRIPT["updated"](page), "Run: python docs/update_comparison.py"
 
 
+def test_the_plants_tables_are_those_of_their_result_file():
+    script = runpy.run_path(str(Path(__file__).parents[2] / "docs" / "update_results.py"))
+    page = script["PAGE"].read_text(encoding="utf-8")
+    assert page == script["updated"](page), "Run: python docs/update_results.py"
+
+
 def test_the_paper_preset_has_the_settings_that_were_published(tmp_path):
     published = SCRIPT["STORES"]["paper"].read_plan()
     grid = read_grid("paper").chosen([*published.settings], [*published.methods])
