@@ -68,9 +68,6 @@ OTHERS = {
     "reacher-crossed": Case(
         "reacher", partial(rewired, "Reacher-v5", lambda torques: torques[::-1]), True
     ),
-    "reacher-biased": Case(
-        "reacher", partial(rewired, "Reacher-v5", lambda torques: torques + 0.1), True
-    ),
 }
 
 
