@@ -63,7 +63,9 @@ def ours(work: Path, log: str, algo: str, seed: int, precision: str = "fp32") ->
     folder = work / f"{env_id}-{algo.replace(', ', '-')}-{precision}-{seed}"
     looser = [LOOSER[algo]] if algo in LOOSER and env_id == "Pendulum-v1" else []
     named = f"algo={algo.partition(',')[0]}", f"offline.precision={precision}"
+    task: tuple[str, ...]
     task = "task=custom", f"task.env_id={env_id}", f"data.path={log_path(log)}", f"seed={seed}"
+    task += ("evaluation.episodes=50",)
     results = train(folder, *task, "online.queries=0", *named, *OURS, *looser)
     return {"return": round(results["offline"]["return"], 1)}
 

@@ -5,5 +5,7 @@ task:
   env_id: Pendulum-v1
 data:
   path: pendulum.hdf5
+evaluation:
+  episodes: 50
 online:
   queries: 0

@@ -32,7 +32,7 @@ def inherit(job: Job) -> None:
 
 def _is_repeatable(config: Config) -> bool:
     """A user's environment may not restore its state, and a user's callback may keep some."""
-    return config.task.name != "custom" and config.task.restore_state and not config.callbacks
+    return config.task.name != "custom" and config.task.restores() and not config.callbacks
 
 
 def _is_finished(run: RunFolder) -> bool:

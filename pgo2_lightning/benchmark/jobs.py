@@ -12,6 +12,7 @@ from pgo2_lightning.benchmark.fingerprints import Fingerprints, package_digest
 from pgo2_lightning.benchmark.grid import Entry, Grid, Settings
 from pgo2_lightning.benchmark.records import CONTROLLERS, Cell, Method, Plan, slug, without_paths
 from pgo2_lightning.errors import UserError
+from pgo2_lightning.evaluation.config import ASKED_EPISODES
 from pgo2_lightning.queries.config import OnlineConfig
 from pgo2_lightning.runs.checks import check
 from pgo2_lightning.runs.compose import compose
@@ -157,6 +158,8 @@ def _composed(settings: Settings, conf: Path | None) -> Config:
         raise UserError("Each cell takes one rank. Use --workers to run several cells at once.")
     if config.task.name == "custom" and config.task.env_id is None:
         raise UserError("Policies are compared by rollouts, so task=custom needs task.env_id.")
+    if config.task.name == "custom":
+        config.evaluation.episodes = config.evaluation.episodes or ASKED_EPISODES
     if "evaluation.every" not in settings:
         config.evaluation.every = math.ceil(config.offline.steps / _CURVE_POINTS)
     config.report.progress = False

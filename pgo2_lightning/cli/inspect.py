@@ -10,6 +10,7 @@ import argparse
 import json
 import textwrap
 from collections.abc import Iterator
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -56,7 +57,10 @@ def _configure(arguments: list[str]) -> tuple[DataConfig, ActionSpace | None, in
     config = layered(*parse(arguments))
     check_values(config)
     task = config.task
-    space = stated_space(task) if task.env_id is None else CustomTask(task, 0, episodes=0).space
+    space = stated_space(task)
+    if task.env_id is not None:
+        with closing(CustomTask(task, 0, episodes=0)) as system:
+            space = system.space
     return config.data, space, open_count(task), config.algo.gamma
 
 

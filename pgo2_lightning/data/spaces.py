@@ -1,6 +1,8 @@
 """The actions a system accepts."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 
 @dataclass(frozen=True)
@@ -20,3 +22,10 @@ class DiscreteActions:
 
 
 ActionSpace = BoxActions | DiscreteActions
+
+
+def space_of(stored: Mapping[str, Any]) -> ActionSpace:
+    """From its fields, as a run's files hold them."""
+    if "count" in stored:
+        return DiscreteActions(**stored)
+    return BoxActions(tuple(stored["low"]), tuple(stored["high"]))

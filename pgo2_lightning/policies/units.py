@@ -8,7 +8,7 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
-from pgo2_lightning.data.spaces import ActionSpace, BoxActions, DiscreteActions
+from pgo2_lightning.data.spaces import ActionSpace, BoxActions, DiscreteActions, space_of
 from pgo2_lightning.data.transitions import Transitions
 from pgo2_lightning.losses.value import bellman_target
 from pgo2_lightning.networks.encoders import is_image
@@ -161,10 +161,9 @@ class Units(nn.Module):
 
     @classmethod
     def rebuild(cls, description: dict[str, Any]) -> "Units":
-        space = description["space"]
         units = cls(
             tuple(description["state_shape"]),
-            DiscreteActions(**space) if "count" in space else BoxActions(**space),
+            space_of(description["space"]),
             ValueScale(**description["value"]),
         )
         units.constant_columns = list(description.get("constant_columns", ()))

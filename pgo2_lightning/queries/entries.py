@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pgo2_lightning.data.spaces import ActionSpace, BoxActions, DiscreteActions
+from pgo2_lightning.data.spaces import ActionSpace, BoxActions, DiscreteActions, space_of
 from pgo2_lightning.errors import UserError, unknown_name
 
 Values = ArrayLike | Mapping[str, float]  # in column order, or by column name
@@ -27,8 +27,7 @@ class Columns:
     @classmethod
     def of(cls, spaces: Mapping[str, Any]) -> "Columns":
         """From the content of a run's spaces.json."""
-        actions, shape = spaces["actions"], tuple(spaces["observation_shape"])
-        space = DiscreteActions(**actions) if "count" in actions else BoxActions(**actions)
+        space, shape = space_of(spaces["actions"]), tuple(spaces["observation_shape"])
         return cls.named(shape, spaces["observation_names"], spaces["action_names"], space)
 
     @classmethod

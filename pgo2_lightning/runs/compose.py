@@ -39,7 +39,16 @@ _BORROWED = (
 )
 _MOST_RUNS = 10_000
 # These leave what has been learned as it is, so a resumed run may change them.
-_FREE = ("resume", "run.", "report.", "trainer.", "callbacks", "online.queries", "task.restore_")
+_FREE = (
+    "resume",
+    "run.",
+    "report.",
+    "trainer.",
+    "callbacks",
+    "online.queries",
+    "task.restore_state",
+    "evaluation.episodes",
+)
 
 Settings = dict[str, Any]
 

@@ -10,6 +10,7 @@ import torch
 from pgo2_lightning.data.concerns import doubtful_ends
 from pgo2_lightning.data.storage import open_log
 from pgo2_lightning.errors import Unsuited, UserError
+from pgo2_lightning.evaluation.config import ASKED_EPISODES
 from pgo2_lightning.evaluation.fitted_q import FittedQ
 from pgo2_lightning.evaluation.intervals import mean_return
 from pgo2_lightning.evaluation.least_squares import LeastSquares
@@ -43,11 +44,13 @@ def evaluate_run(
     config = load_config(folder.config)
     name, policy = choose_policy(folder, policy_name)
     torch.set_num_threads(config.trainer.threads)
-    obstacle = _obstacle_to_rollouts(config)
-    if method == "rollouts" and obstacle:
-        raise UserError(f"{run} allows no rollouts: {obstacle}. Use --method fitted-q.")
+    custom = config.task.name == "custom"
+    if method == "rollouts" and custom and config.task.env_id is None:
+        raise UserError(f"{run} allows no rollouts: it has no task.env_id.")
     if method == "auto":
-        method = "fitted-q" if obstacle else "rollouts"
+        simulated = not custom or (config.task.env_id and config.evaluation.episodes)
+        method = "rollouts" if simulated else "fitted-q"
+    config.evaluation.episodes = config.evaluation.episodes or ASKED_EPISODES
     report: dict[str, Any] = {"policy": name, "method": method}
     if method == "rollouts":
         return report | _by_rollouts(policy, config, folder)
@@ -67,14 +70,6 @@ def evaluate_run(
             "LSTD's. The chosen method does apply to the log's own value."
         )
     return report
-
-
-def _obstacle_to_rollouts(config: Config) -> str | None:
-    if config.task.name != "custom":
-        return None
-    if config.task.env_id is None:
-        return "it has no task.env_id"
-    return None if config.evaluation.episodes else "it has evaluation.episodes=0"
 
 
 def _by_rollouts(policy: Policy, config: Config, folder: RunFolder) -> dict[str, Any]:

@@ -1,10 +1,11 @@
 """Everything that a run reads before it writes: its task, its log and the user's classes."""
 
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from lightning import Callback
+from lightning import Callback, seed_everything
 from lightning.pytorch.callbacks import EarlyStopping
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
@@ -22,6 +23,7 @@ from pgo2_lightning.runs.config import Config
 from pgo2_lightning.runs.folder import OFFLINE, RunFolder
 from pgo2_lightning.runs.methods import find_expert, make_algorithm
 from pgo2_lightning.runs.settings import flatten
+from pgo2_lightning.seeding import environment_seed
 from pgo2_lightning.tasks.custom import CustomTask
 from pgo2_lightning.tasks.registry import task_class
 from pgo2_lightning.tasks.task import Controller, Task
@@ -41,18 +43,15 @@ class Inputs:
 def make_task(config: Config, folder: RunFolder | None = None) -> Task:
     """Given a run's folder, a user's task keeps the numbers and columns that the run began with."""
     if config.task.name == "custom":
-        task = CustomTask(
-            config.task, config.evaluation.first_seed, config.evaluation.episodes, config.data
-        )
         if folder is not None and not folder.spaces.exists() and config.offline.from_run:
             folder = RunFolder(config.offline.from_run)
-        if folder is not None and folder.spaces.exists():
-            task.recall(folder.read_spaces())
-        return task
+        spaces = folder.read_spaces() if folder is not None and folder.spaces.exists() else None
+        seeds = config.evaluation.first_seed, config.evaluation.episodes
+        return CustomTask(config.task, *seeds, config.data, spaces)
     return task_class(config.task.name)(config.task, config.seed, config.data)
 
 
-def read_inputs(config: Config, folder: RunFolder) -> Inputs:
+def read_inputs(config: Config, folder: RunFolder, stack: ExitStack) -> Inputs:
     make_strategy(config.online.strategy)
     callbacks = [
         _callback(name, spec) for name, spec in config.callbacks.items() if spec is not None
@@ -61,7 +60,8 @@ def read_inputs(config: Config, folder: RunFolder) -> Inputs:
     if config.datamodule is not None:
         datamodule = load_plugin("datamodule", config.datamodule, OfflineDataModule)
 
-    task = make_task(config, folder)
+    seed_everything(environment_seed(config.seed, "make"), verbose=False)
+    stack.callback((task := make_task(config, folder)).close)
     if config.online.control and not task.has_env:
         raise UserError("online.control needs an environment: set task.env_id.")
     expert = find_expert(config, task)

@@ -168,7 +168,7 @@ class Phases:
                 learner.save(self.folder.online_checkpoint)
 
         task, first = self.inputs.task, learner.learned
-        restore = self.config.task.restore_state
+        restore = self.config.task.restores()
         asker: Callback = OnlineQueries(task, self.journal, restore, self.inputs.expert)
         if self.config.online.control:
             asker = ControlQueries(task)

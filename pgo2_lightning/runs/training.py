@@ -34,7 +34,8 @@ def train(config: Config) -> dict[str, Any]:
         inputs = _claim(config, folder, stack) if own_rank(config.trainer) == 0 else None
         stack.enter_context(request.listening())
         stack.enter_context(joined(config.trainer, folder.path))
-        return Phases(config, folder, inputs or read_inputs(config, folder), request).finish()
+        inputs = inputs or read_inputs(config, folder, stack)
+        return Phases(config, folder, inputs, request).finish()
 
 
 def _keep_freed_memory() -> None:
@@ -63,7 +64,7 @@ def _claim(config: Config, folder: RunFolder, stack: ExitStack) -> Inputs:
     refuse_if_used(config)
     if config.resume:
         stack.enter_context(folder.locked())
-    inputs = read_inputs(config, folder)
+    inputs = read_inputs(config, folder, stack)
     if not config.resume:
         folder.path.mkdir(parents=True, exist_ok=True)
         stack.enter_context(folder.locked())

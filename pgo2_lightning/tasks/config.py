@@ -18,4 +18,7 @@ class TaskConfig:
     action_low: list[float] | None = None  # custom: lower bounds, or the first discrete action
     action_high: list[float] | None = None  # custom: the upper bounds, in the same order
     action_count: int | None = None  # custom: how many discrete actions, numbered as in the log
-    restore_state: bool = True  # on resume; set false if the environment drives real hardware
+    restore_state: bool | None = None  # put a simulator back on resume; null: unless task=custom
+
+    def restores(self) -> bool:
+        return self.name != "custom" if self.restore_state is None else self.restore_state

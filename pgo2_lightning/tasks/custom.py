@@ -8,7 +8,7 @@ import numpy as np
 from pgo2_lightning.data.config import DataConfig
 from pgo2_lightning.data.doubts import refuse_doubtful
 from pgo2_lightning.data.loading import load_numbered
-from pgo2_lightning.data.spaces import ActionSpace, BoxActions, DiscreteActions
+from pgo2_lightning.data.spaces import ActionSpace, BoxActions, DiscreteActions, space_of
 from pgo2_lightning.data.transitions import Transitions
 from pgo2_lightning.errors import UserError
 from pgo2_lightning.tasks.config import TaskConfig
@@ -20,21 +20,36 @@ _LARGEST_BOUND = 1e30
 
 
 class CustomTask(Task):
+    """The environment may drive real equipment, so the one that is inspected is the one queried.
+
+    Given a run's `spaces`, it keeps that run's numbers and columns, and inspects none.
+    """
+
     def __init__(
-        self, config: TaskConfig, first_seed: int, episodes: int, data: DataConfig | None = None
+        self,
+        config: TaskConfig,
+        first_seed: int,
+        episodes: int,
+        data: DataConfig | None = None,
+        spaces: dict[str, Any] | None = None,
     ) -> None:
         super().__init__(config, first_seed, data)
         self.has_env = config.env_id is not None
         self.seeds = range(first_seed, first_seed + episodes)
         stated = stated_space(config)
         self._order: list[int] | None = None  # of the log's columns; see `dict_order`
-        self._recalled = False
-        if self.has_env:
-            with self.make_env() as env:
-                self._observed = env.env.observation_space
-                self.state_size = int(np.prod(env.observation_space.shape or ()))
-                self.space = _space_of(env.action_space) if stated is None else stated
-                _check_within(self.space, env.action_space)
+        self._spare: gym.Env | None = None
+        self._recalled = spaces is not None
+        if spaces is not None:
+            self.space = space_of(spaces["actions"])
+            self.state_size = int(np.prod(spaces["observation_shape"]))
+            self._order = spaces.get("observation_order", [*range(self.state_size)])
+        elif self.has_env:
+            env = self.make_env()
+            self._spare, self._observed = env.env, env.env.observation_space
+            self.state_size = int(np.prod(env.observation_space.shape or ()))
+            self.space = _space_of(env.action_space) if stated is None else stated
+            _check_within(self.space, env.action_space)
         elif stated is not None:
             self.space = stated
         else:
@@ -58,18 +73,25 @@ class CustomTask(Task):
         as_sorted = self._order is None or self._order == sorted(self._order)
         return {} if as_sorted else {"observation_order": self._order}
 
-    def recall(self, spaces: dict[str, Any]) -> None:
-        self._recalled = True
-        self._order = spaces.get("observation_order", [*range(self.state_size or 0)])
-        if open_count(self.config) and "count" in spaces["actions"]:
-            self.space = DiscreteActions(**spaces["actions"])
-
     def make_env(self) -> "_AsLogged":
         assert self.config.env_id is not None
+        env, self._spare = self._spare, None
         try:
-            return _AsLogged(gym.make(self.config.env_id, **self.config.env_kwargs), self._order)
+            env = gym.make(self.config.env_id, **self.config.env_kwargs) if env is None else env
         except (gym.error.Error, ImportError, TypeError) as error:
             raise UserError(f"task.env_id={self.config.env_id}: {error}") from error
+        if self._recalled:
+            _check_within(self.space, env.action_space)
+            if (size := len(own_order(env.observation_space))) != self.state_size:
+                raise UserError(
+                    f"The run has {self.state_size} observation columns, and the environment's "
+                    f"observations have {size}."
+                )
+        return _AsLogged(env, self._order)
+
+    def close(self) -> None:
+        if self._spare is not None:
+            self.make_env().close()
 
     def starts(self) -> dict[str, list[Start]]:
         return (

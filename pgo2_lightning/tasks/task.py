@@ -72,8 +72,8 @@ class Task:
         """What `read_log` found out beyond `space`, as plain values for the run's spaces.json."""
         return {}
 
-    def recall(self, spaces: dict[str, Any]) -> None:
-        """Take up a run's spaces.json again, in place of what `read_log` would find out."""
+    def close(self) -> None:
+        """Let go of anything that it still holds."""
 
     def shifted(self, log: Transitions) -> Transitions:
         """A user's log, from `data.path`, less what this task keeps unseen."""

@@ -19,7 +19,7 @@ model.width=16 model.metric_width=8 model.convex_width=8 model.embedding_size=4
 metric.batch_size=8 metric.updates=1 solver.iterations=3 solver.train_iterations=2
 evaluation.episodes=0 evaluation.max_steps=2 report.every=4 report.progress=false
 report.plots=false online.guard=false online.final_fit=td online.strategy=pseudometric
-dynamics.policy_steps=0""".split()  # noqa: SIM905
+dynamics.policy_steps=0 task.restore_state=true""".split()  # noqa: SIM905
 
 
 class Lab:

@@ -51,9 +51,13 @@ class Vessel(gym.Env):
 def vessel(monkeypatch):
     spec = gym.envs.registration.EnvSpec("Vessel-v0", Vessel, max_episode_steps=5)
     monkeypatch.setitem(gym.registry, spec.id, spec)
-    return lambda path=None, **kwargs: CustomTask(
-        TaskConfig(env_id=spec.id, env_kwargs=kwargs), 0, 0, DataConfig(path and str(path))
+    return lambda path=None, spaces=None, **kwargs: CustomTask(
+        TaskConfig(env_id=spec.id, env_kwargs=kwargs), 0, 0, DataConfig(path and str(path)), spaces
     )
+
+
+def stored(task):
+    return {"actions": vars(task.space), "observation_shape": [3]}
 
 
 def first_row(task):
@@ -74,16 +78,16 @@ def first_row(task):
 def test_a_dicts_columns_are_in_the_logs_order(names, row, top, vessel, tmp_path):
     path = tmp_path / "log.csv"
     path.write_text(f"{names},action,reward\n" + f"{str(row)[1:-1]},0,0\n" * 3)
-    task, resumed = vessel(path, top=top), vessel(top=top)
+    task = vessel(path, top=top)
     task.read_log()
-    resumed.recall(task.settled())
+    resumed = vessel(spaces=stored(task) | task.settled(), top=top)
     assert first_row(task) == first_row(resumed) == row
 
 
 def test_a_collected_log_and_an_older_run_keep_the_sorted_order(vessel, tmp_path):
     assert main(["collect", "Vessel-v0", "--steps=4", f"--out={tmp_path / 'log.h5'}"]) == 0
-    task, older = vessel(tmp_path / "log.h5"), vessel()
-    older.recall({})
+    task = vessel(tmp_path / "log.h5")
+    older = vessel(spaces=stored(task))
     assert task.read_log().observations[0].tolist() == first_row(task) == [1, 2, 500]
     assert first_row(older) == [1, 2, 500]
 

@@ -45,6 +45,35 @@ class WiredTank(Tank):
         self.wire.close()
 
 
+class CountedTank(Tank):
+    """Notes everything that is done to it in touches.txt."""
+
+    def __init__(self):
+        super().__init__()
+        self.note("make")
+
+    def note(self, what):
+        with Path("touches.txt").open("a") as file:
+            file.write(f"{what}\n")
+
+    def reset(self, *, seed=None, options=None):
+        self.note("reset")
+        return super().reset(seed=seed)
+
+    def step(self, action):
+        self.note("step")
+        return super().step(action)
+
+    def close(self):
+        self.note("close")
+
+    def save_state(self):
+        self.note("save")
+
+    def load_state(self, state):
+        self.note("load")
+
+
 class DictTank(Tank):
     observation_space = spaces.Dict(
         [("valve_open", spaces.Discrete(2)), ("sensors", Tank.observation_space)]
@@ -91,5 +120,5 @@ def tally(action):
         file.write(f"{os.environ.get('RANK', 0)} {np.ravel(action).tolist()}\n")
 
 
-for kind in (Tank, WiredTank, DictTank, GearedTank, Corridor):
+for kind in (Tank, WiredTank, CountedTank, DictTank, GearedTank, Corridor):
     gym.register(f"{kind.__name__}-v0", kind, max_episode_steps=9)
