@@ -4,24 +4,33 @@ It takes the same data.* and task.* settings as `pgo2 train`:
 
     pgo2 inspect log.csv --plot log.png
     pgo2 inspect log.csv data.columns.actions=valve task.action_low=[0] task.action_high=[100]
+
+Where it has to guess a setting, it ends with a `pgo2 train` command to correct and run.
 """
 
 import argparse
 import json
+import shlex
 import textwrap
 from collections.abc import Iterator
 from contextlib import closing
+from dataclasses import replace
+from itertools import takewhile
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from pgo2_lightning.data.config import DataConfig
-from pgo2_lightning.data.spaces import ActionSpace
+from pgo2_lightning.data.spaces import ActionSpace, DiscreteActions
+from pgo2_lightning.errors import UserError
+
+if TYPE_CHECKING:
+    from pgo2_lightning.data.transitions import Transitions
+    from pgo2_lightning.runs.config import Config
 
 _MOST_COLUMNS = 40
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("log", metavar="FILE", help="a file, a Minari folder or id, or a D4RL name")
+    parser.add_argument("log", metavar="FILE", help="files, a folder, a Minari id or a D4RL name")
     # With nargs="*", argparse would reject the settings that follow a flag.
     settings = parser.add_argument("settings", nargs="+", default=[], metavar="KEY=VALUE")
     settings.required = False
@@ -30,38 +39,103 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from pgo2_lightning.data.loading import load_configured, load_numbered
     from pgo2_lightning.data.summary import summarise
 
     if arguments.plot:
         from pgo2_lightning.data.plot import check_plot_path, plot_log
 
         check_plot_path(arguments.plot)
-    data, space, count, gamma = _configure(arguments.settings)
-    data.path = arguments.log
-    log, space = load_numbered(data, count) if count else (load_configured(data, space), space)
-    summary = summarise(log, space, gamma)
+    # A shell turns *.csv into several names.
+    more = list(takewhile(lambda word: "=" not in word, arguments.settings))
+    path = f"[{','.join([arguments.log, *more])}]" if more else arguments.log
+    given = [f"data.path={path}", *arguments.settings[len(more) :]]
+    log, space, guessed = _read_guessing(given)
+    summary = summarise(log, space, _configure(given).algo.gamma)
+    if space is None and _configure(given).task.env_id is None:
+        guessed += _bounds(summary["action_space"])
+    stated = [word for word in given if not word.startswith(("task=", "task.name="))]
+    summary |= {"settings": ["task=custom", *stated, *guessed], "guessed": guessed}
     if arguments.plot:
         plot_log(log, space, arguments.plot)
     if arguments.json:
         print(json.dumps(summary, indent=1))
     else:
-        print("\n".join(_report(summary)))
+        print("\n".join([*_report(summary), *_command(summary)]))
 
 
-def _configure(arguments: list[str]) -> tuple[DataConfig, ActionSpace | None, int | None, float]:
+def _configure(arguments: list[str]) -> "Config":
     from pgo2_lightning.runs.checks import check_values
     from pgo2_lightning.runs.compose import layered, parse
-    from pgo2_lightning.tasks.custom import CustomTask, open_count, stated_space
 
     config = layered(*parse(arguments))
     check_values(config)
-    task = config.task
-    space = stated_space(task)
-    if task.env_id is not None:
-        with closing(CustomTask(task, 0, episodes=0)) as system:
-            space = system.space
-    return config.data, space, open_count(task), config.algo.gamma
+    return config
+
+
+def _read_guessing(given: list[str]) -> tuple["Transitions", ActionSpace | None, list[str]]:
+    """Also the settings that had to be guessed, where no column has a part's usual name."""
+    from pgo2_lightning.data.arranging import NO_REWARD
+    from pgo2_lightning.data.columns import MissingColumns
+    from pgo2_lightning.data.formula import with_rewards
+    from pgo2_lightning.data.proposal import guess_columns, guess_reward
+
+    guessed: list[str] = []
+    try:
+        log, space = _read(_configure(given))
+    except MissingColumns as error:
+        if not (found := guess_columns(_configure(given).data, error.spare)):
+            raise
+        guessed = [f"{key}={_value(value)}" for key, value in found.items()]
+        try:
+            log, space = _read(_configure(given + guessed))
+        except UserError as fault:
+            tried = shlex.join(guessed)
+            raise UserError(f"{fault} The columns' parts were guessed: {tried}") from fault
+    if NO_REWARD in log.notes:
+        notes = tuple(note for note in log.notes if note != NO_REWARD)
+        log = with_rewards(replace(log, notes=notes), formula := guess_reward(log))
+        guessed.append(f"data.reward={formula}")
+    return log, space, guessed
+
+
+def _read(config: "Config") -> tuple["Transitions", ActionSpace | None]:
+    from pgo2_lightning.data.loading import load_configured
+    from pgo2_lightning.tasks.custom import CustomTask, read_stated, stated_space
+
+    if config.task.env_id is not None:
+        with closing(CustomTask(config.task, 0, episodes=0)) as system:
+            return load_configured(config.data, system.space, rewardless=True), system.space
+    if stated_space(config.task) is not None:
+        return read_stated(config.task, config.data, rewardless=True)
+    log = load_configured(config.data, rewardless=True)
+    return log, DiscreteActions(count) if (count := len(log.codebook.action_values)) else None
+
+
+def _value(value: str | list[str]) -> str:
+    """As the command line takes it."""
+    if isinstance(value, str):
+        return value
+    plain = not set("".join(value)) & set(",'\"")
+    return (
+        f"[{','.join(name if plain else json.dumps(name, ensure_ascii=False) for name in value)}]"
+    )
+
+
+def _bounds(space: dict[str, Any]) -> list[str]:
+    if space["kind"] == "discrete":
+        return [f"task.action_count={space['count']}", f"task.action_low={space['start']}"]
+    return [f"task.action_{end}={space[end]}".replace(" ", "") for end in ("low", "high")]
+
+
+def _command(summary: dict[str, Any]) -> Iterator[str]:
+    if not summary["guessed"]:
+        return
+    keys = ", ".join(setting.partition("=")[0] for setting in summary["guessed"])
+    yield "\n" + textwrap.fill(f"These are guesses: {keys}. Correct them, and then run:", 100)
+    settings = [setting.partition("=") for setting in summary["settings"]]
+    words = [f"{key}={shlex.quote(value)}" for key, _, value in settings]
+    words = [word if word.isprintable() else repr(word) for word in words]
+    yield "\n  pgo2 train " + " \\\n    ".join(words)
 
 
 def _report(summary: dict[str, Any]) -> Iterator[str]:

@@ -81,6 +81,8 @@ def find_boundaries(rows: Rows, settings: ColumnsConfig) -> Boundaries:
     if rows.episodes is None:
         at_end |= _earlier(at_end)
     at_end[-1] = True
+    parted = np.zeros_like(marked) if rows.breaks is None else rows.breaks
+    at_end |= parted
     closing = idle & at_end
     if closing.any():
         terminated |= _later(closing & terminated) & ~(flagged | marked)
@@ -102,8 +104,7 @@ def find_boundaries(rows: Rows, settings: ColumnsConfig) -> Boundaries:
 
     last = (flagged | marked | _later(closing)) & steps
     last[-1] = steps[-1]
-    if rows.breaks is not None:
-        last |= rows.breaks & steps
+    last |= parted & steps
     if settings.terminated is None and (done or "truncated" not in rows.values):
         terminated &= ~find_time_limits(rows, terminated, last, steps)
     closing_own_episode = closing & ~_earlier(marked if rows.episodes is not None else closing)

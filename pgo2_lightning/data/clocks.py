@@ -2,12 +2,16 @@
 
 import re
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from pgo2_lightning.data.config import AS_LISTED, DataConfig
 from pgo2_lightning.data.rows import Rows
+from pgo2_lightning.data.zones import to_utc
 from pgo2_lightning.errors import UserError
 
 if TYPE_CHECKING:
@@ -18,6 +22,8 @@ _CLOCK = re.compile(rf"{_UNIT}?(timestamps?|times?|datetime|date|ts|elapsed(time
 _COUNTER = re.compile(r"(time|global)?steps?(id|index|number)?|(transition|sequence)number|tick")
 _TIME_OF_DAY = re.compile(r"\s*\d\d?:\d\d(:\d\d([.,]\d+)?)?\s*([ap]m)?\s*", re.IGNORECASE)
 _DATE = re.compile(r"(\d{1,4}([-/. ])(\d\d?|[a-z]{3,9})\2\d{1,4}|[a-z]{3,9} \d\d?, \d{4})(?!\d)")
+_OFFSET = re.compile(r":\d\d(\.\d+)? ?(Z|UTC|GMT|[+-]\d\d(:?\d\d)?)\s*$")
+_ZONE_NAME = r" (?:[A-Z]{1,2}[SD]T|[CEMW]ET)$"  # which pandas does not read
 _PACKED = {8: "%Y%m%d", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 _DAY = 86_400
 
@@ -27,6 +33,7 @@ class Clock:
     names: tuple[str, ...]  # one column, or a date's and a time of day's
     times: np.ndarray  # float64, (N,); in seconds if they are dates; NaN where unreadable
     certain: bool  # otherwise it may be a duration or a due date, and has to behave like a clock
+    dated: bool = False
 
 
 def may_be_clock(name: str, first: Any) -> bool:
@@ -34,15 +41,16 @@ def may_be_clock(name: str, first: Any) -> bool:
     return _has_usual_name(name) or bool(_DATE.search(str(first)[:24].lower()))
 
 
-def find_clock(rows: Rows, named: bool) -> Clock | None:
+def find_clock(rows: Rows, config: DataConfig) -> Clock | None:
     """The finest of the columns that tell the time."""
+    named = config.columns.time not in (None, AS_LISTED)
     found: dict[str, list[Clock]] = {"number": [], "date": [], "time of day": []}
     for name, cells in rows.clocks.items():
-        kind, times = _read(cells)
+        kind, times = _read(cells, partial(_dates, rows, name, config.day_first))
         times = times.copy()  # pandas lends its own
         if np.isfinite(times).mean() > 0.5:
             certain = named or (kind != "number" and _has_usual_name(name))
-            found[kind].append(Clock((name,), times, certain))
+            found[kind].append(Clock((name,), times, certain, kind != "number"))
         elif named:
             raise UserError(
                 f"{rows.source}: data.columns.time={name}, but most of that column is neither "
@@ -51,12 +59,17 @@ def find_clock(rows: Rows, named: bool) -> Clock | None:
     clocks = found["date"] + found["number"]
     for hours in found["time of day"]:
         clocks += [
-            Clock(days.names + hours.names, days.times + hours.times, hours.certain)
+            Clock(days.names + hours.names, days.times + hours.times, hours.certain, True)
             for days in found["date"]
             if not np.nansum(days.times % _DAY)
         ]
-        clocks.append(Clock(hours.names, _past_midnight(hours.times), hours.certain))
-    return max(clocks, key=_fineness, default=None) if len(clocks) != 1 else clocks[0]
+        clocks.append(Clock(hours.names, _past_midnight(hours.times), hours.certain, True))
+    clock = max(clocks, key=_fineness, default=None) if len(clocks) != 1 else clocks[0]
+    if clock is not None and clock.dated and config.timezone is not None:
+        first = next(iter(rows.clocks[clock.names[-1]]))
+        if not _OFFSET.search(str(first)):
+            clock.times = to_utc(clock.times, config.timezone)
+    return clock
 
 
 def longest_step(steps: np.ndarray) -> float:
@@ -77,7 +90,7 @@ def _fineness(clock: Clock) -> tuple[bool, int]:
     return clock.certain, len(np.unique(clock.times))
 
 
-def _read(cells: Any) -> tuple[str, np.ndarray]:
+def _read(cells: Any, dates: Callable[["pd.Series"], np.ndarray]) -> tuple[str, np.ndarray]:
     import pandas as pd
 
     column = pd.Series(cells)
@@ -90,35 +103,70 @@ def _read(cells: Any) -> tuple[str, np.ndarray]:
         digits = f"{numbers[0]:.0f}"
         if digits.startswith("20") and len(digits) in _PACKED:
             texts = pd.Series(numbers).map("{:.0f}".format)
-            if not np.isnan(dates := _seconds(texts, format=_PACKED[len(digits)])).any():
-                return "date", dates
+            if not np.isnan(packed := _seconds(texts, format=_PACKED[len(digits)])).any():
+                return "date", packed
         return "number", np.where(np.isfinite(numbers), numbers, np.nan)
     texts = column.astype(str).str.strip()
+    if texts[:100].str.contains(_ZONE_NAME).any():
+        texts = texts.str.replace(_ZONE_NAME, "", regex=True)
     sample = [text for text in texts[:100].dropna() if text]
     if 2 * sum(bool(_TIME_OF_DAY.fullmatch(text)) for text in sample) > len(sample):
-        return "time of day", _dates("1970-01-01 " + texts)
+        return "time of day", dates("1970-01-01 " + texts)
     if 2 * sum(bool(_DATE.search(text.lower())) for text in sample) > len(sample):
-        return "date", _dates(texts)
+        return "date", dates(texts)
     return "date", np.full(len(texts), np.nan)
 
 
-def _dates(texts: "pd.Series") -> np.ndarray:
+def _dates(rows: Rows, name: str, day_first: bool | None, texts: "pd.Series") -> np.ndarray:
     """02/03 is read the way that leaves the fewest unreadable dates, and then the fewest gaps."""
     standard = _seconds(texts, format="ISO8601")
     orders = (False,) if np.isfinite(standard).mean() > 0.5 else (False, True)
-    readings = [standard.copy() for _ in orders]
+    readings = {order: standard.copy() for order in orders}
     for layout in (None, "mixed"):  # the first cell's, which is fast; then each cell's own
-        if all(np.isnan(times).any() for times in readings):
-            for dayfirst, times in zip(orders, readings, strict=True):
-                left = np.isnan(times)
-                times[left] = _seconds(texts[left], format=layout, dayfirst=dayfirst)
-    return min(readings, key=_raggedness) if len(readings) > 1 else readings[0]
+        for order, times in readings.items():
+            if (left := np.isnan(times)).any():
+                times[left] = _seconds(texts[left], format=layout, dayfirst=order)
+        fewest = min(np.isnan(times).sum() for times in readings.values())
+        readings = {
+            key: times for key, times in readings.items() if np.isnan(times).sum() == fewest
+        }
+    if len(orders) > 1 and day_first is not None:
+        if day_first not in readings:
+            raise UserError(
+                f"{rows.source}: the dates in column {name!r} do not fit "
+                f"data.day_first={str(day_first).lower()}."
+            )
+        return readings[day_first]
+    if len(readings) == 1 or np.array_equal(readings[False], readings[True], equal_nan=True):
+        return next(iter(readings.values()))
+    return _likelier(rows, name, texts, readings)
 
 
-def _raggedness(times: np.ndarray) -> tuple[float, ...]:
-    steps = np.diff(np.unique(times[np.isfinite(times)]))
-    gaps = (steps > longest_step(steps)).sum() if len(steps) else 0
-    return np.isnan(times).sum(), gaps, steps.sum()
+def _likelier(
+    rows: Rows, name: str, texts: "pd.Series", readings: dict[bool, np.ndarray]
+) -> np.ndarray:
+    """Dates that can be read both ways are refused if the choice would change the transitions."""
+    place = int((np.abs(readings[True] - readings[False]) > 0).argmax())
+    text, gaps, ranks, spans = texts.iloc[place], {}, {}, {}
+    for order, times in readings.items():
+        moments, ranks[order] = np.unique(times[np.isfinite(times)], return_inverse=True)
+        steps = np.diff(moments)
+        gaps[order] = np.flatnonzero(steps > longest_step(steps)) if len(steps) else steps
+        spans[order] = steps.sum()
+    same = np.array_equal(*ranks.values()) and np.array_equal(*gaps.values())
+    if not same and len(gaps[True]) == len(gaps[False]):
+        raise UserError(
+            f"{rows.source}, row {rows.numbers[place]}, column {name!r}: {text!r} could have the "
+            "day or the month first, and the order of the rows depends on which. Say which with "
+            "data.day_first=true or data.day_first=false."
+        )
+    usual = not text.lower().endswith(("am", "pm"))
+    order = min((usual, not usual), key=lambda order: (len(gaps[order]), spans[order]))
+    rows.notes.append(
+        f"{text!r} was read with the {'day' if order else 'month'} first. If that is wrong, set "
+        f"data.day_first={str(not order).lower()}."
+    )
+    return readings[order]
 
 
 def _seconds(cells: "pd.Series", **options: Any) -> np.ndarray:

@@ -4,13 +4,18 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict
+from fnmatch import fnmatchcase
 
-from pgo2_lightning.data.config import AS_LISTED, ColumnsConfig
+import numpy as np
+
+from pgo2_lightning.data.config import AS_LISTED, DataConfig
+from pgo2_lightning.data.expression import Expression
 from pgo2_lightning.errors import UserError, unknown_name
 
 # A part's name, as in `ColumnsConfig`, and the positions of its columns. Three have no setting.
 # "ended" says that an episode is over, and leaves it to "terminated" to say why; "started" marks
-# an episode's first row; and "continued" is the opposite of "terminated".
+# an episode's first row; and "continued" is the opposite of "terminated". "where" has the
+# columns that `data.where` reads, which may play another part too.
 Parts = dict[str, list[int]]
 
 FLAGS = ("terminated", "truncated", "ended", "started", "continued")
@@ -23,7 +28,7 @@ _FAMILIES = {
 # flags under `next`.
 DONE = "nextdone done isdone"
 _SINGLES = {
-    "reward": "reward",
+    "reward": "reward rew",
     "terminated": f"nextterminated terminated termination terminal isterminal isterminated {DONE}",
     "truncated": "nexttruncated truncated truncation timeout istruncated istimeout "
     "timelimittruncated infotimelimittruncated infostimelimittruncated",
@@ -33,14 +38,27 @@ _SINGLES = {
     "episode": "episodeid episode epsid epid episodeindex episodeidx episodenumber episodenum "
     "episodeno trajectoryid trajid collectortrajid trajectory traj rolloutid mdpid",
     "time": "",  # found by its cells as well as its name, so not here
+    "tag": "",
+    "value": "",
+}
+_LONG = {
+    "tag": "tag tagname tagid point pointname signal sensor channel variable parameter item name",
+    "value": "value val reading measurement",
 }
 # Other ways to name a next observation: RLlib's, and the textbooks'.
 _NEXT = ("new_{}", "{}_prime", "{}'", "{}_tp1")
 _REQUIRED = {
-    "observations": ("obs_*, observation_* or state_*", "[NAME,NAME]"),
-    "actions": ("action or action_*", "[NAME,NAME]"),
-    "reward": ("reward", "NAME"),
+    "observations": "obs_*, observation_* or state_*",
+    "actions": "action or action_*",
 }
+
+
+class MissingColumns(UserError):
+    """No column has a required part's name. `spare` are the columns that could play it."""
+
+    def __init__(self, message: str, spare: Sequence[str] = ()) -> None:
+        super().__init__(message)
+        self.spare = spare
 
 
 def plain(name: str) -> str:
@@ -53,8 +71,11 @@ def bare(name: str) -> str:
     return plain(name).replace("_", "").removesuffix("s")
 
 
-def assign_parts(names: Sequence[str], settings: ColumnsConfig, source: str) -> Parts:
+def assign_parts(names: Sequence[str], config: DataConfig, source: str) -> Parts:
     """Give each part the columns that the settings name, or else those with its usual names."""
+    settings = config.columns
+    if long := _long_parts(names, config, source):
+        return long
     parts = {
         part: _named(names, [wanted] if isinstance(wanted, str) else wanted, part, source)
         for part, wanted in asdict(settings).items()
@@ -76,17 +97,63 @@ def assign_parts(names: Sequence[str], settings: ColumnsConfig, source: str) -> 
     for part, stems in _FAMILIES.items():
         if part not in parts:
             parts[part] = _family(keys, free(), stems, alone=part == "actions")
-    for part, (usual_names, example) in _REQUIRED.items():
+    parts["actions"] = parts["actions"] or [index for index in free() if words[index] == "act"]
+    for part, usual_names in _REQUIRED.items():
         if not parts.get(part):
-            raise UserError(
+            spare = sorted({*free(), *parts["observations"], *parts["actions"]})
+            raise MissingColumns(
                 f"{source} has no column for the {part} ({usual_names}). It has: "
-                f"{listing(names)}. Name yours with data.columns.{part}={example}."
+                f"{listing(names)}. Name yours with data.columns.{part}=[NAME,NAME].",
+                [names[index] for index in spare if names[index]],
             )
     if "next_observations" not in parts:
         parts["next_observations"] = _successors(names, parts["observations"], free(), source)
+    if config.where is not None:
+        parts["where"] = _tested(names, Expression(config.where, "data.where"), source)
     used = {names[index] for indices in parts.values() for index in indices}
     refuse_repeated_names([name for name in names if name in used], source)
-    return {part: parts[part] for part in (*asdict(settings), *FLAGS) if parts.get(part)}
+    return {part: parts[part] for part in (*asdict(settings), *FLAGS, "where") if parts.get(part)}
+
+
+def _long_parts(names: Sequence[str], config: DataConfig, source: str) -> Parts:
+    """The parts of a table of tags and values, whose tags the other settings then name."""
+    settings, words = config.columns, [bare(name) for name in names]
+    parts = {
+        part: _named(names, [wanted], part, source)
+        for part in ("tag", "value")
+        if (wanted := getattr(settings, part)) is not None
+    }
+    stated = bool(parts)
+    for part, spellings in _LONG.items():
+        found = [words.index(word) for word in spellings.split() if word in words]
+        if stated and not found and part not in parts:
+            raise UserError(f"{source}: name the {part}s' column with data.columns.{part}=NAME.")
+        parts.setdefault(part, found[:1])
+    # A wide log may have columns of these names too, but it also has its actions.
+    actions = [plain(str(name)) for name in np.ravel(settings.actions or [])]
+    keys = [plain(name) for name in names]
+    wide = any(
+        fnmatchcase(key, name) for key in keys for name in actions or ["action*", "act", "acts"]
+    )
+    if not all(parts.values()) or (wide and not stated):
+        return {}
+    for part in ("episode", "time"):
+        if (wanted := getattr(settings, part)) not in (None, AS_LISTED):
+            parts[part] = _named(names, [wanted], part, source)
+    return parts
+
+
+def _tested(names: Sequence[str], condition: Expression, source: str) -> list[int]:
+    found, keys = [], [plain(name) for name in names]
+    for name in condition.names:
+        if plain(name) not in keys:
+            raise condition.error(
+                f"in {source}: {unknown_name('column', name, filter(None, names))}"
+            )
+        found.append(names.index(name) if name in names else keys.index(plain(name)))
+    if not found:
+        raise condition.error("it names no column")
+    return found
 
 
 def refuse_repeated_names(names: Sequence[str], source: str) -> None:

@@ -7,6 +7,10 @@ MAX_COLUMNS = 200_000
 MAX_CELLS = 2**32  # 16 GiB of float32
 MAX_TEXT_BYTES = 64 * 2**30
 MAX_LINE_CHARACTERS = 2**24
+MAX_WORKBOOK_BYTES = 2 * 2**30  # unpacked
+MAX_FILES = 10_000
+MAX_CATEGORIES = 100  # in one column
+MAX_CODED_ACTIONS = 1_000  # combinations of several columns' values
 
 
 def check_size(source: str, rows: int, columns: int) -> None:
@@ -20,3 +24,11 @@ def check_size(source: str, rows: int, columns: int) -> None:
                 f"{source} is too large: it holds {count:,} {unit}, and the limit is {limit:,}. "
                 "Use a part of it."
             )
+
+
+def check_bytes(source: str, size: int, limit: int) -> None:
+    if size > limit:
+        raise UserError(
+            f"{source} is too large: it has {size:,} bytes, and the limit is {limit:,}. "
+            "Use a part of it."
+        )

@@ -6,9 +6,9 @@ from pgo2_lightning.data.rows import Rows
 from pgo2_lightning.data.spaces import DiscreteActions
 
 
-def number_actions(rows: Rows, count: int) -> DiscreteActions:
+def number_actions(rows: Rows, count: int, column: int = 0) -> DiscreteActions:
     """`count` actions from 0, unless the log shows another start or leaves 0 in doubt."""
-    used = np.unique(rows.values["actions"])
+    used = np.unique(rows.values["actions"][:, column])
     used = used[np.isfinite(used)]
     space = DiscreteActions(count)
     if len(used) == count and used[-1] - used[0] == count - 1:
@@ -20,8 +20,8 @@ def number_actions(rows: Rows, count: int) -> DiscreteActions:
         space = DiscreteActions(count - 1, 1)
     if space.start:
         rows.notes.append(
-            f"The log's actions start at {space.start}, so only {space.start} to "
-            f"{space.start + space.count - 1} are chosen. If the first of the {count} actions has "
-            "another number, give it as task.action_low."
+            f"The actions in {rows.names['actions'][column]!r} start at {space.start}, so only "
+            f"{space.start} to {space.start + space.count - 1} are chosen. If the first of the "
+            f"{count} actions has another number, give it as task.action_low."
         )
     return space

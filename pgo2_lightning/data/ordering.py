@@ -1,5 +1,7 @@
 """Putting rows in time order, once each, and marking where time breaks off."""
 
+from contextlib import suppress
+
 import numpy as np
 
 from pgo2_lightning.data.boundaries import group_episodes
@@ -7,23 +9,60 @@ from pgo2_lightning.data.clocks import Clock, find_clock, longest_step
 from pgo2_lightning.data.columns import listing
 from pgo2_lightning.data.config import AS_LISTED, DataConfig
 from pgo2_lightning.data.interleaving import refuse_interleaved
-from pgo2_lightning.data.rows import Rows, counted
+from pgo2_lightning.data.rows import GLANCE, Rows, counted
+from pgo2_lightning.data.selection import holds
 from pgo2_lightning.errors import UserError
 
 _FEW = 0.1  # of the rows
 
 
 def order_rows(rows: Rows, config: DataConfig) -> None:
-    if config.columns.time != AS_LISTED and not rows.flag("terminated").all():
-        clock = find_clock(rows, named=config.columns.time is not None)
-        if clock is not None:
-            _fill_unreadable(rows, clock)
-        if "next_observations" not in rows.values:
-            refuse_interleaved(rows, None if clock is None else clock.times)
-        if clock is not None and _follow(rows, clock, config.interleaved):
-            rows.unused = [name for name in rows.unused if name not in clock.names]
+    _fill_ids(rows)
+    if rows.flag("terminated").all():
+        with suppress(UserError):  # a bandit's times only date its rows
+            if (clock := find_clock(rows, config)) is not None and clock.certain:
+                rows.times, rows.dated, rows.clock_names = clock.times, clock.dated, clock.names
+    elif config.columns.time != AS_LISTED:
+        _order_by_clock(rows, find_clock(rows, config), config)
     rows.clocks = {}
     group_episodes(rows, config.interleaved)
+
+
+def _order_by_clock(rows: Rows, clock: Clock | None, config: DataConfig) -> None:
+    if clock is not None:
+        _fill_unreadable(rows, clock)
+        rows.times, rows.dated, rows.clock_names = clock.times, clock.dated, clock.names
+        if config.where is not None and rows.episodes is None:
+            _drop_other_systems(rows, clock, config)
+    stepping = "next_observations" not in rows.values
+    # Where most cells are empty, tags are read at their own rates and take turns.
+    if stepping and np.isnan(rows.values["observations"][:GLANCE]).any(axis=1).mean() < _FEW:
+        refuse_interleaved(rows, rows.times)
+    if clock is None or not _follow(rows, clock, config.interleaved):
+        rows.times = None
+        return
+    rows.unused = [name for name in rows.unused if name not in clock.names]
+    if stepping and config.resample is None:
+        _mark_breaks(rows, clock)
+
+
+def _fill_ids(rows: Rows) -> None:
+    """An id that is written once, on its episode's first row, is that of the rows below."""
+    if rows.episodes is None or not (known := rows.episodes >= 0)[0]:
+        return
+    if known.mean() < 0.5 and not (known[1:] & (np.diff(rows.episodes) == 0)).any():
+        rows.episodes = rows.episodes[known][np.cumsum(known) - 1]
+        rows.notes.append("Each episode's id was taken from its first row.")
+
+
+def _drop_other_systems(rows: Rows, clock: Clock, config: DataConfig) -> None:
+    """An unwanted row at the very time of a wanted one lies between no two of them."""
+    wanted = holds(rows, config)
+    others = ~wanted & np.isin(clock.times, clock.times[wanted])
+    if others.any() and len(np.unique(clock.times[wanted])) == wanted.sum():
+        rows.notes.append(f"data.where left out another system's {counted(others.sum(), 'row')}.")
+        rows.take(np.flatnonzero(~others))
+        clock.times, rows.labels = clock.times[~others], {}
 
 
 def _fill_unreadable(rows: Rows, clock: Clock) -> None:
@@ -66,8 +105,7 @@ def _follow(rows: Rows, clock: Clock, interleaved: bool) -> bool:
     if notes:
         rows.take(order)
     rows.notes += notes
-    if "next_observations" not in rows.values:
-        _mark_breaks(rows, clock, np.diff(times[order]), np.diff(ids[order]) == 0)
+    rows.breaks = None  # the times now say whether one file runs on from another
     return True
 
 
@@ -134,8 +172,11 @@ def _without_copies(rows: Rows, clock: Clock, ids: np.ndarray, order: np.ndarray
     return order[~np.isin(order, copies)]
 
 
-def _mark_breaks(rows: Rows, clock: Clock, steps: np.ndarray, within: np.ndarray) -> None:
-    within &= ~(rows.flag("terminated") | rows.flag("truncated"))[:-1]
+def _mark_breaks(rows: Rows, clock: Clock) -> None:
+    assert rows.times is not None
+    steps, within = np.diff(rows.times), ~(rows.flag("terminated") | rows.flag("truncated"))[:-1]
+    if rows.episodes is not None:
+        within &= np.diff(rows.episodes) == 0
     if not (forwards := steps[within & (steps > 0)]).size:
         return
     breaks = (steps < 0) | (steps > longest_step(forwards))

@@ -2,11 +2,10 @@
 
 import numpy as np
 
-from pgo2_lightning.data.boundaries import Boundaries, find_boundaries, translate_flags
-from pgo2_lightning.data.columns import FLAGS, listing
+from pgo2_lightning.data.boundaries import Boundaries, find_boundaries
+from pgo2_lightning.data.columns import FLAGS
 from pgo2_lightning.data.config import AS_LISTED, DataConfig
 from pgo2_lightning.data.direction import refuse_backwards
-from pgo2_lightning.data.ordering import order_rows
 from pgo2_lightning.data.resets import find_resets
 from pgo2_lightning.data.rows import Rows, blocks, counted
 from pgo2_lightning.data.spaces import ActionSpace
@@ -17,11 +16,10 @@ from pgo2_lightning.errors import UserError
 
 
 def pair_rows(rows: Rows, config: DataConfig, space: ActionSpace | None) -> Transitions:
-    if not len(rows):
-        raise UserError(f"{rows.source} is empty: it has no rows of data.")
+    """The rows must have been through `arrange`."""
     if space is not None:
         check_width(rows.source, rows.names["actions"], space)
-    ends = find_episodes(rows, config)
+    ends = find_boundaries(rows, config.columns)
     if not config.keep_outliers:
         mark_wild_values(rows, ends.closing)
     bad, unplaced = _screen(rows, ends, space, config.drop_bad_rows)
@@ -32,6 +30,8 @@ def pair_rows(rows: Rows, config: DataConfig, space: ActionSpace | None) -> Tran
         refuse_backwards(rows, steps & ~ends.last)
     # The following row is this one's outcome only within an episode, and if it can be read.
     followed = np.append((~ends.last[:-1] | ends.closing[1:]) & ~unplaced[1:], False)
+    if rows.breaks is not None:
+        followed &= ~rows.breaks
     observations, following = rows.values["observations"], rows.values.get("next_observations")
 
     kept = np.flatnonzero(steps & (followed | ends.terminated) if following is None else steps)
@@ -67,16 +67,15 @@ def pair_rows(rows: Rows, config: DataConfig, space: ActionSpace | None) -> Tran
         source=rows.source,
         source_rows=_keep(rows.numbers, kept),
         notes=tuple(rows.notes),
+        times=_times(rows, kept),
     )
 
 
-def find_episodes(rows: Rows, config: DataConfig) -> Boundaries:
-    """Put the rows in order, and say where each episode ends."""
-    translate_flags(rows)
-    order_rows(rows, config)
-    if rows.unused:
-        rows.notes.append(f"Not used: {listing(rows.unused)}.")
-    return find_boundaries(rows, config.columns)
+def _times(rows: Rows, kept: np.ndarray) -> np.ndarray | None:
+    if rows.times is None:
+        return None
+    times = rows.times[kept]
+    return (times * 1e6).round().astype("datetime64[us]") if rows.dated else times
 
 
 def _unmarked(rows: Rows) -> bool:
@@ -93,6 +92,15 @@ def _screen(
         count = counted(int(bad.sum()), "bad row")
         first = int(np.flatnonzero(bad)[rows.numbers[bad].argmin()])
         fault = describe_bad_row(rows, first, by_part, space)
+        empty = np.isnan(rows.values["observations"]).any(1) | np.isnan(rows.values["actions"]).any(
+            1
+        )
+        if rows.times is not None and empty.mean() > 0.4 and not drop:
+            raise UserError(
+                f"{rows.source}, {fault}, as in {empty.mean():.0%} of rows. If the columns are "
+                "logged at different rates, give a step's length, as in data.resample=1min. "
+                "Otherwise leave such rows out with data.drop_bad_rows=true."
+            )
         if len(rows) > 1 and (bad | ends.closing).all():
             raise UserError(
                 f"{rows.source}, {fault}. Every row is bad: check the bounds, and whether "

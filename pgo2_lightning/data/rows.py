@@ -2,9 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 BLOCK_CELLS = 2**21
 GLANCE = 2000  # rows
@@ -31,6 +34,16 @@ class Rows:
     clocks: dict[str, Any] = field(default_factory=dict)
     labels: dict[str, np.ndarray] = field(default_factory=dict)
     breaks: np.ndarray | None = None  # bool, (N,): time does not run on to the following row
+    ids: list[str] = field(default_factory=list)  # what the file calls each code of `episodes`
+    tags: "pd.Categorical | None" = None  # of a long table, in the file's order
+    # A column's cells that are not numbers, by their place in the file's order. If the column
+    # turns out to hold categories, `words` names them, and its values are places in that list.
+    texts: "dict[str, pd.Series]" = field(default_factory=dict)
+    words: dict[str, list[str]] = field(default_factory=dict)
+    tested: dict[str, np.ndarray] = field(default_factory=dict)  # the columns of `data.where`
+    times: np.ndarray | None = None  # float64, (N,), from the columns `clock_names`
+    dated: bool = False  # the times are seconds since 1970
+    clock_names: tuple[str, ...] = ()
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -45,6 +58,8 @@ class Rows:
         self.numbers = self.numbers[order]
         self.episodes = None if self.episodes is None else self.episodes[order]
         self.breaks = None if self.breaks is None else self.breaks[order]
+        self.times = None if self.times is None else self.times[order]
+        self.tested = {name: cells[order] for name, cells in self.tested.items()}
         for part, values in self.values.items():
             self.values[part] = values[order]
 

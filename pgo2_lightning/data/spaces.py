@@ -22,6 +22,16 @@ class DiscreteActions:
 
 
 ActionSpace = BoxActions | DiscreteActions
+NO_SPACE = (
+    "task=custom needs task.env_id, or task.action_low and task.action_high, or task.action_count."
+)
+
+
+def widened(space: ActionSpace, columns: int) -> ActionSpace:
+    """One pair of bounds is each column's."""
+    if isinstance(space, BoxActions) and len(space.low) == 1:
+        return BoxActions(space.low * columns, space.high * columns)
+    return space
 
 
 def space_of(stored: Mapping[str, Any]) -> ActionSpace:

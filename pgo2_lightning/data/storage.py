@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from pgo2_lightning.data.codebook import Codebook
 from pgo2_lightning.data.frames import FrameStacks
 from pgo2_lightning.data.transitions import Transitions
 from pgo2_lightning.errors import UserError
@@ -19,6 +20,7 @@ from pgo2_lightning.files import check_format, replacing
 _FORMAT = 1
 _ARRAYS = ("observations", "actions", "rewards", "next_observations", "terminated", "truncated")
 _TEXTS = ("observation_names", "action_names", "notes")
+_OPTIONAL = ("source_rows", "times")
 _STACKED = ("observations", "next_observations")
 
 
@@ -41,10 +43,10 @@ def log_digest(log: Transitions) -> str:
 def save_log(log: Transitions, path: Path) -> None:
     header = {"format": _FORMAT, "source": log.source, "digest": log_digest(log)}
     header |= {key: getattr(log, key) for key in _TEXTS}
+    header["codebook"] = log.codebook.to_dict()
     arrays = _arrays(log)
     arrays["header"] = np.frombuffer(json.dumps(header).encode(), dtype=np.uint8)
-    if log.source_rows is not None:
-        arrays["source_rows"] = log.source_rows
+    arrays |= {key: array for key in _OPTIONAL if (array := getattr(log, key)) is not None}
     with replacing(Path(path)) as draft, draft.open("wb") as file:
         (np.savez_compressed if "frames" in arrays else np.savez)(file, **arrays)
 
@@ -55,9 +57,9 @@ def open_log(path: Path) -> Transitions:
         if (frames := archive.get("frames")) is not None:
             fields |= {key: FrameStacks(frames, fields[key]) for key in _STACKED}
         fields |= {key: tuple(header[key]) for key in _TEXTS}
-        return Transitions(
-            **fields, source=header["source"], source_rows=archive.get("source_rows")
-        )
+        fields |= {key: archive.get(key) for key in _OPTIONAL}
+        codebook = Codebook.from_dict(header.get("codebook"))
+        return Transitions(**fields, source=header["source"], codebook=codebook)
 
 
 def stored_digest(path: Path) -> str:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from pgo2_lightning.data.coding import MOST_GUESSED_CHOICES
 from pgo2_lightning.data.concentrability import concentrability
 from pgo2_lightning.data.concerns import find_concerns
 from pgo2_lightning.data.coverage import action_coverage
@@ -13,8 +14,6 @@ from pgo2_lightning.data.rows import blocks
 from pgo2_lightning.data.spaces import ActionSpace, BoxActions, DiscreteActions
 from pgo2_lightning.data.table import tabulate
 from pgo2_lightning.data.transitions import Transitions
-
-_MOST_GUESSED_CHOICES = 20
 
 
 def summarise(log: Transitions, space: ActionSpace | None, gamma: float) -> dict[str, Any]:
@@ -47,7 +46,7 @@ def _guess_space(log: Transitions) -> ActionSpace:
         least = int(log.actions.min())
         start = least if least <= 1 else 0
         count = int(log.actions.max()) - start + 1
-        if count <= _MOST_GUESSED_CHOICES:
+        if count <= MOST_GUESSED_CHOICES:
             return DiscreteActions(count, start)
     actions = log.actions.reshape(len(log), -1).astype(np.float32, copy=False)
     return BoxActions(*(tuple(map(_short, ends)) for ends in (actions.min(0), actions.max(0))))

@@ -1,8 +1,10 @@
 """A log in memory."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
+
+from pgo2_lightning.data.codebook import Codebook
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +27,9 @@ class Transitions:
     source: str = ""  # the file, for messages
     source_rows: np.ndarray | None = None  # int64, (N,): each row's number in that file
     notes: tuple[str, ...] = ()  # what the reader inferred or dropped
+    codebook: Codebook = field(default_factory=Codebook)  # what the numbers of text stand for
+    # (N,): when each observation was made. datetime64, in UTC if the zone is known; or float64
+    times: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.rewards)

@@ -27,7 +27,7 @@ def mark_wild_values(rows: Rows, closing: np.ndarray) -> None:
         for column in _suspect_columns(values) if values.shape[1] <= _MOST_COLUMNS else ():
             places = np.flatnonzero(np.isfinite(values[:, column]) & ~exempt[part])
             cells = values[places, column].astype(np.float64)
-            wild = _codes(cells)
+            wild = logger_codes(cells)
             wild[~wild] = _spikes(cells[~wild], _LARGEST_BONUS if part == "reward" else 0)
             if wild.any():
                 first = np.flatnonzero(wild)[rows.numbers[places[wild]].argmin()]
@@ -47,7 +47,7 @@ def _suspect_columns(values: np.ndarray) -> np.ndarray:
     return np.flatnonzero(far | np.isin(np.abs(ends), _CODES).any(axis=0))
 
 
-def _codes(cells: np.ndarray) -> np.ndarray:
+def logger_codes(cells: np.ndarray) -> np.ndarray:
     """Values such as −999 that lie further from all the others than those do from each other."""
     coded = np.isin(np.abs(cells), _CODES)
     others = cells[~coded]

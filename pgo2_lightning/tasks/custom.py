@@ -1,14 +1,16 @@
 """A user's own system: a log, and either a Gymnasium environment or just its action space."""
 
+from math import prod
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
+from pgo2_lightning.data.codebook import Codebook
 from pgo2_lightning.data.config import DataConfig
 from pgo2_lightning.data.doubts import refuse_doubtful
-from pgo2_lightning.data.loading import load_numbered
-from pgo2_lightning.data.spaces import ActionSpace, BoxActions, DiscreteActions, space_of
+from pgo2_lightning.data.loading import load_configured, load_numbered
+from pgo2_lightning.data.spaces import ActionSpace, BoxActions, DiscreteActions, space_of, widened
 from pgo2_lightning.data.transitions import Transitions
 from pgo2_lightning.errors import UserError
 from pgo2_lightning.tasks.config import TaskConfig
@@ -17,6 +19,7 @@ from pgo2_lightning.tasks.task import Start, Task
 
 # Some environments write float32's largest number for "no bound".
 _LARGEST_BOUND = 1e30
+_MOST_ACTIONS = 100_000
 
 
 class CustomTask(Task):
@@ -40,6 +43,7 @@ class CustomTask(Task):
         self._order: list[int] | None = None  # of the log's columns; see `dict_order`
         self._spare: gym.Env | None = None
         self._recalled = spaces is not None
+        self.codebook = Codebook.from_dict((spaces or {}).get("codebook"))
         if spaces is not None:
             self.space = space_of(spaces["actions"])
             self.state_size = int(np.prod(spaces["observation_shape"]))
@@ -48,22 +52,21 @@ class CustomTask(Task):
             env = self.make_env()
             self._spare, self._observed = env.env, env.env.observation_space
             self.state_size = int(np.prod(env.observation_space.shape or ()))
-            self.space = _space_of(env.action_space) if stated is None else stated
+            if len(_counts(config)) > 1:
+                raise UserError("Several discrete actions cannot be used with task.env_id.")
+            width = int(np.prod(env.action_space.shape or ()))
+            self.space = _space_of(env.action_space) if stated is None else widened(stated, width)
             _check_within(self.space, env.action_space)
         elif stated is not None:
-            self.space = stated
-        else:
-            raise UserError(
-                "task=custom needs task.env_id, or task.action_low and task.action_high, "
-                "or task.action_count."
-            )
+            self.space = stated  # else the actions must be text, and `read_log` counts them
 
     def read_log(self) -> Transitions:
-        count = open_count(self.config)
-        if count is None or self._recalled:
-            log = super().read_log()
+        if self._recalled or self.has_env:
+            # An environment speaks in numbers, so its log must too.
+            log = load_configured(self.data, self.space, not self.needs_reward, self.codebook)
         else:
-            log, self.space = load_numbered(self.data, count)
+            log, self.space = read_stated(self.config, self.data, not self.needs_reward)
+        self.codebook = log.codebook
         refuse_doubtful(log, self.data.columns)
         if self.has_env and not self._recalled:
             self._order = logged_order(self._observed, log)
@@ -71,7 +74,8 @@ class CustomTask(Task):
 
     def settled(self) -> dict[str, Any]:
         as_sorted = self._order is None or self._order == sorted(self._order)
-        return {} if as_sorted else {"observation_order": self._order}
+        found: dict[str, Any] = {} if as_sorted else {"observation_order": self._order}
+        return found | ({"codebook": self.codebook.to_dict()} if self.codebook else {})
 
     def make_env(self) -> "_AsLogged":
         assert self.config.env_id is not None
@@ -161,26 +165,44 @@ def _check_within(ours: ActionSpace, theirs: gym.Space) -> None:
         )
 
 
-def open_count(config: TaskConfig) -> int | None:
-    """The number of discrete actions, if only the log can say what the first one is called."""
-    return config.action_count if config.env_id is None and config.action_low is None else None
+def read_stated(
+    config: TaskConfig, data: DataConfig, rewardless: bool
+) -> tuple[Transitions, ActionSpace]:
+    """The log of a system with no environment, and its actions as settings and log show them."""
+    space = stated_space(config)
+    if isinstance(space, BoxActions):
+        log = load_configured(data, space, rewardless)
+        return log, widened(space, len(log.action_names))
+    counts = _counts(config)
+    starts = [int(low) for low in np.resize(config.action_low or [], len(counts))]
+    return load_numbered(data, counts, rewardless, starts if config.action_low else ())
 
 
 def stated_space(config: TaskConfig) -> ActionSpace | None:
+    """As far as the settings say. Several discrete actions are one, numbered from 0."""
     low, high = config.action_low, config.action_high
-    if config.action_count is not None:
+    if counts := _counts(config):
         if high is not None:
             raise UserError("Set task.action_count, or task.action_low and action_high; not both.")
-        if low is not None and (len(low) != 1 or low[0] % 1):
-            raise UserError("With task.action_count, task.action_low is one whole number.")
-        return DiscreteActions(config.action_count, int(low[0]) if low else 0)
+        if not all(1 <= count <= _MOST_ACTIONS for count in counts):
+            raise UserError(f"task.action_count must be from 1 to {_MOST_ACTIONS:,}, not {counts}.")
+        if low is not None and (len(low) not in (1, len(counts)) or np.mod(low, 1).any()):
+            raise UserError("With task.action_count, task.action_low is one whole number for each.")
+        return DiscreteActions(prod(counts), int(low[0]) if low and len(counts) == 1 else 0)
     if low is None and high is None:
         return None
-    if not low or not high or len(low) != len(high):
-        raise UserError("task.action_low and task.action_high each need one number per action.")
-    if not ((np.abs([low, high]) <= _LARGEST_BOUND).all() and np.less(low, high).all()):
+    if not low or not high or (len(low) != len(high) and 1 not in (len(low), len(high))):
+        raise UserError(
+            "task.action_low and task.action_high each need one number, or one per action."
+        )
+    ends = np.array(np.broadcast_arrays(low, high), dtype=float)
+    if not ((np.abs(ends) <= _LARGEST_BOUND).all() and np.less(*ends).all()):
         raise UserError(
             f"task.action_low {low} must be below task.action_high {high}, "
             f"and both within ±{_LARGEST_BOUND:g}."
         )
-    return BoxActions(tuple(low), tuple(high))
+    return BoxActions(*map(tuple, ends.tolist()))
+
+
+def _counts(config: TaskConfig) -> list[int]:
+    return [] if config.action_count is None else np.ravel(config.action_count).tolist()

@@ -43,6 +43,7 @@ class Task:
     space: ActionSpace
     has_env = True
     state_size: int | None = None  # the environment's, to check a log against
+    needs_reward = True  # otherwise a log with no reward is read, with rewards of 0
 
     def __init__(self, config: TaskConfig, seed: int, data: DataConfig | None = None) -> None:
         self.config, self.data = config, data or DataConfig()
@@ -66,7 +67,7 @@ class Task:
         """The log in `data.path`, before the shift."""
         from pgo2_lightning.data.loading import load_configured  # which brings in pandas
 
-        return load_configured(self.data, self.space)
+        return load_configured(self.data, self.space, rewardless=not self.needs_reward)
 
     def settled(self) -> dict[str, Any]:
         """What `read_log` found out beyond `space`, as plain values for the run's spaces.json."""

@@ -44,7 +44,7 @@ def test_the_text_report_says_what_was_guessed_and_left_out(table, capsys):
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ([], "data.columns.observations="),
+        (["data.columns.observations=[depth]"], "data.columns.observations matches nothing"),
         ([*COLUMNS, "task.action_low=0", "task.action_high=99"], "row 3, column 'valve'"),
         ([*COLUMNS, "task.action_count=3"], "row 3, column 'valve'"),
         ([*COLUMNS, "task.env_id=Pendulum-v1"], "outside its bounds, -2 to 2"),

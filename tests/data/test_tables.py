@@ -130,8 +130,15 @@ def test_an_ambiguous_number_asks_for_the_setting(cell, as_point, as_comma, tabl
     assert load_transitions(path, decimal="comma").rewards[1] == as_comma
 
 
-@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-16-le"])
-def test_another_encoding_asks_for_the_setting(encoding, table):
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "cp1252", "utf-16"])
+@pytest.mark.parametrize("start", ["", "sep=;\r\n"])
+def test_excels_text_exports_are_read(encoding, start, table):
+    text = '"obs °C €"\taction\treward\r\n1\t0\t5\r\n2\t0\t5\r\n'
+    log = load_transitions(table(start + text.replace("\t", ";" if start else "\t"), "a.txt", encoding))
+    assert (log.observation_names, log.observations.tolist()) == (("obs °C €",), [[1]])
+
+
+def test_another_encoding_asks_for_the_setting(table, encoding="utf-16-le"):
     path = table("obs °C,action,reward\n1,0,5\n2,0,5\n", encoding=encoding)
     with pytest.raises(UserError, match=r"data\.encoding=cp1252"):
         load_transitions(path)

@@ -11,8 +11,15 @@ import numpy as np
 
 from pgo2_lightning.data.clocks import may_be_clock
 from pgo2_lightning.data.columns import Parts, assign_parts, unused
-from pgo2_lightning.data.config import ColumnsConfig
+from pgo2_lightning.data.config import DataConfig
 from pgo2_lightning.data.limits import check_size
+from pgo2_lightning.data.readers.parallel import (
+    Used,
+    filled,
+    is_parallel,
+    mark_environments,
+    one_after_another,
+)
 from pgo2_lightning.data.rows import GLANCE, Rows, blocks
 from pgo2_lightning.errors import UserError
 
@@ -52,7 +59,7 @@ def column_names(name: str, shape: tuple[int, ...]) -> list[str]:
     return [name] if width == 1 else [f"{name}_{index}" for index in range(width)]
 
 
-def read_dict(content: Mapping[str, Any], columns: ColumnsConfig) -> Rows:
+def read_dict(content: Mapping[str, Any], config: DataConfig) -> Rows:
     source = "The dict of arrays"
     arrays = {}
     for key, value in content.items():
@@ -66,7 +73,7 @@ def read_dict(content: Mapping[str, Any], columns: ColumnsConfig) -> Rows:
                 arrays[name] = np.asarray(leaf)
             except ValueError:
                 arrays[name] = stack_cells(leaf, leaf[0])
-    return read_arrays(arrays, source, columns)
+    return read_arrays(arrays, source, config)
 
 
 def stack_cells(cells: Any, first: Any) -> np.ndarray:
@@ -83,19 +90,29 @@ def stack_cells(cells: Any, first: Any) -> np.ndarray:
 
 
 def read_arrays(
-    arrays: Mapping[str, Any], source: str, columns: ColumnsConfig, *, owned: bool = False
+    arrays: Mapping[str, Any], source: str, config: DataConfig, *, owned: bool = False
 ) -> Rows:
     """Copy NumPy arrays, HDF5 datasets or `StoredArray`s. Those `owned` need no copy."""
     keys = [key for key, array in arrays.items() if getattr(array, "shape", None)]
-    parts = assign_parts(keys, columns, source)
+    parts = assign_parts(keys, config, source)
     used = {part: {keys[index]: arrays[keys[index]] for index in parts[part]} for part in parts}
+    if "tag" in parts:
+        return _read_long(arrays, keys, parts, source)
+    used, environments = _unfolded(used, arrays, source)
     length, steps = _check_shapes(used, source)
     uses = [keys[index] for indices in parts.values() for index in indices]
     owned = owned and len(set(uses)) == len(uses) and length == steps
 
     rows = Rows(source, {}, {}, np.arange(length))
-    _set_aside(rows, arrays, keys, parts, steps)
+    if not environments:
+        _set_aside(rows, arrays, keys, parts, steps)
     used.pop("time", None)
+    for key, array in used.pop("where", {}).items():
+        rows.names["where"] = tuple(keys[index] for index in parts["where"])
+        cells = np.full((length, 1), np.nan, array.dtype if array.dtype.kind == "f" else float)
+        if key not in rows.clocks or array.dtype.kind in "iuf":
+            _copy(_opened(array), cells, key, rows)
+        rows.tested[key] = cells[:, 0]
     for part, group in used.items():
         rows.names[part] = tuple(
             name for key, array in group.items() for name in _names_of(key, array)
@@ -103,7 +120,7 @@ def read_arrays(
         shape = (length, len(rows.names[part]))
         first = next(iter(group.values()))
         if part == "episode":
-            codes = _episode_codes(np.asarray(_opened(first)[:]).reshape(-1))
+            codes, rows.ids = _episode_codes(np.asarray(_opened(first)[:]).reshape(-1))
             rows.episodes = np.append(codes, codes[-1:]) if length > steps else codes
         elif owned and len(group) == 1 and first.dtype == np.float32:
             rows.values[part] = first.reshape(shape)
@@ -118,6 +135,41 @@ def read_arrays(
     rows.real_actions = any(
         len(array.shape) > 1 and array.dtype.kind in "fO" for array in used["actions"].values()
     )
+    if environments > 1:
+        mark_environments(rows, environments)
+    return rows
+
+
+def _unfolded(used: Used, arrays: Mapping[str, Any], source: str) -> tuple[Used, int]:
+    """A replay buffer's arrays with one row a step, and its environments; 0 for any other log."""
+    ring = all(getattr(arrays.get(key), "shape", None) == () for key in ("pos", "full"))
+    if not ring and not is_parallel(used):
+        return used, 0
+    shapes = [array.shape for group in used.values() for array in group.values()]
+    check_size(source, math.prod(shapes[0][:2]), sum(math.prod(shape[2:]) for shape in shapes))
+    used = {part: {k: np.asarray(_opened(a)) for k, a in g.items()} for part, g in used.items()}
+    if ring:
+        position, full = (int(_opened(arrays[key])[()]) for key in ("pos", "full"))
+        used = {part: filled(group, position, bool(full)) for part, group in used.items()}
+    return one_after_another(used) if is_parallel(used) else (used, 1)
+
+
+def _read_long(arrays: Mapping[str, Any], keys: list[str], parts: Parts, source: str) -> Rows:
+    import pandas as pd
+
+    names = {part: (keys[at[0]],) for part, at in parts.items()}
+    (tag,), (value,) = names["tag"], names["value"]
+    length = arrays[tag].shape[0]
+    check_size(source, length, len(parts))
+    for (key,) in names.values():
+        if arrays[key].shape != (length,):
+            raise UserError(f"{source}: {key!r} needs one value for each of {length:,} readings.")
+    rows = Rows(source, {"value": np.empty((length, 1), np.float32)}, names, np.arange(length))
+    _set_aside(rows, arrays, keys, parts, length)
+    _copy(_opened(arrays[value]), rows.values["value"], value, rows)
+    rows.tags = pd.Categorical.from_codes(*_episode_codes(np.asarray(_opened(arrays[tag]))))
+    for key in names.get("episode", ()):
+        rows.episodes, rows.ids = _episode_codes(np.asarray(_opened(arrays[key])))
     return rows
 
 
@@ -131,20 +183,26 @@ def _opened(array: Any) -> Any:
     return array.load() if isinstance(array, StoredArray) else array
 
 
-def _episode_codes(ids: np.ndarray) -> np.ndarray:
-    """Codes that rise in order of first appearance, with -1 for a missing id."""
+def _episode_codes(ids: np.ndarray) -> tuple[np.ndarray, list[str]]:
+    """Codes that rise in order of first appearance, with -1 for a missing id; and the ids."""
     if ids.dtype.kind not in "iub":
         import pandas as pd
 
-        return pd.factorize(ids)[0].astype(np.int64)
+        codes, labels = pd.factorize(ids)
+        return codes.astype(np.int64), [_text(label) for label in labels]
     _, firsts, codes = np.unique(ids, return_index=True, return_inverse=True)
-    return firsts[codes]
+    return firsts.argsort().argsort()[codes], ids[np.sort(firsts)].astype(str).tolist()
+
+
+def _text(cell: Any) -> str:
+    return (cell.decode(errors="replace") if isinstance(cell, bytes) else str(cell)).strip()
 
 
 def _copy(array: Any, target: np.ndarray, key: str, rows: Rows) -> None:
     if array.dtype.kind not in "biufOUS":
         raise UserError(f"{rows.source}: {key!r} holds {array.dtype} values, not real numbers.")
     names, reported = column_names(key, array.shape), False
+    texts: dict[int, str] = {}
     for block in blocks(array.shape[0], target.shape[1]):
         cells = np.asarray(array[block]).reshape(block.stop - block.start, -1)
         with np.errstate(over="ignore"):
@@ -154,10 +212,16 @@ def _copy(array: Any, target: np.ndarray, key: str, rows: Rows) -> None:
                 for (index, column), cell in np.ndenumerate(cells):
                     number = _number(cell)
                     target[block.start + index, column] = math.inf if number is None else number
+                    if number is None and len(names) == 1 and isinstance(cell, str | bytes):
+                        texts[block.start + index] = _text(cell)
                     if number is None and not reported:
                         fault = f"{str(cell)[:40]!r} is not a number"
                         rows.unreadable[block.start + index, names[column]] = fault
                         reported = True
+    if texts:
+        import pandas as pd
+
+        rows.texts[key] = pd.Series(texts)
 
 
 def _number(cell: Any) -> float | None:
@@ -173,8 +237,8 @@ def _check_shapes(used: dict[str, dict[str, Any]], source: str) -> tuple[int, in
         part: sum(math.prod(array.shape[1:]) for array in group.values())
         for part, group in used.items()
     }
-    ((reward_key, rewards),) = used["reward"].items()
-    steps = rewards.shape[0]
+    step_key, each_step = next(iter(used.get("reward", used["actions"]).items()))
+    steps = each_step.shape[0]
     length = next(iter(used["observations"].values())).shape[0]
     if length != steps + 1 or "next_observations" in used or not steps:
         length = steps
@@ -183,7 +247,7 @@ def _check_shapes(used: dict[str, dict[str, Any]], source: str) -> tuple[int, in
         for key, array in group.items():
             if array.shape[0] != (length if part == "observations" else steps):
                 raise UserError(
-                    f"{source}: {key!r} has {array.shape[0]:,} rows, but {reward_key!r} has "
+                    f"{source}: {key!r} has {array.shape[0]:,} rows, but {step_key!r} has "
                     f"{steps:,}. Every array needs one row for each step."
                 )
             width = math.prod(array.shape[1:])
@@ -213,7 +277,7 @@ def _set_aside(
     extras = ("infos/", "metadata/")
     rows.unused = [keys[i] for i in unused(keys, parts) if not keys[i].startswith(extras)]
     named = [keys[index] for index in parts.get("time", ())]
-    for key in named + rows.unused:
+    for key in named + rows.unused + [keys[index] for index in parts.get("where", ())]:
         array, likely = arrays[key], key in named or may_be_clock(key, "")
         wanted = likely or (array.dtype.kind != "f" and len(rows.labels) < _MOST_SPARE)
         if (

@@ -7,13 +7,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from pgo2_lightning.data.words import FALSE, MISSING, TRUE
 from pgo2_lightning.errors import UserError
 
-# Spreadsheets write a flag in the language of their menus.
-_TRUE = ("true", "yes", "y", "t", "wahr", "vrai", "verdadero", "vero", "waar")
-_FALSE = ("false", "no", "n", "f", "falsch", "faux", "falso", "onwaar")
-MISSING = ("", "nan", "-nan", "na", "n/a", "#n/a", "null", "none")
-_FLAGS = dict.fromkeys(_TRUE, 1.0) | dict.fromkeys(_FALSE, 0.0)
+_FLAGS = dict.fromkeys(TRUE, 1.0) | dict.fromkeys(FALSE, 0.0)
 _NON_FINITE = {
     **dict.fromkeys(MISSING, np.nan),
     **dict.fromkeys(("inf", "+inf", "-inf", "infinity", "-infinity"), np.inf),
@@ -27,18 +24,26 @@ _NUMBER = {
 
 def parse_numbers(cells: pa.Array, mark: str) -> tuple[np.ndarray, np.ndarray]:
     """The values, and the positions of the cells that are not numbers, which become infinite."""
+    return read_cells(cells, mark)[:2]
+
+
+def read_cells(cells: pa.Array, mark: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The same, and the positions of all words, even those that stand for a number."""
     if mark == "." or not pc.any(pc.match_substring(cells, ".")).as_py():
         pointed = cells if mark == "." else pc.replace_substring(cells, ",", ".")
+        pointed = pc.if_else(pc.equal(pointed, ""), None, pointed)
         with suppress(pa.ArrowInvalid):
             _floats(pointed[:16])  # a cast is slow to fail on a whole column of words
-            return _floats(pointed), np.empty(0, dtype=np.int64)
+            return _floats(pointed), (none := np.empty(0, dtype=np.int64)), none
     encoded = cells.dictionary_encode()
-    values, readable = _parse_any(_tidied(encoded.dictionary), mark)
+    tidied = _tidied(encoded.dictionary)
+    values, readable, numeric = _parse_any(tidied, mark)
+    worded = ~numeric & _matches(tidied, ".")
     indices = encoded.indices.to_numpy()
-    return values[indices], np.flatnonzero(~readable[indices])
+    return values[indices], np.flatnonzero(~readable[indices]), np.flatnonzero(worded[indices])
 
 
-def _parse_any(cells: pa.Array, mark: str) -> tuple[np.ndarray, np.ndarray]:
+def _parse_any(cells: pa.Array, mark: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     numeric = _matches(cells, _NUMBER[mark])
     digits = pc.replace_substring_regex(cells.filter(numeric), _GROUPING[mark], "")
     numbers = _floats(pc.replace_substring(digits, ",", "."))
@@ -47,7 +52,7 @@ def _parse_any(cells: pa.Array, mark: str) -> tuple[np.ndarray, np.ndarray]:
     found = pc.index_in(cells, pa.array(list(words))).fill_null(len(words)).to_numpy()
     values = np.array([*words.values(), np.inf])[found]
     values[numeric] = numbers
-    return values, numeric | (found < len(words))
+    return values, numeric | (found < len(words)), numeric
 
 
 def find_decimal_mark(
@@ -101,7 +106,8 @@ def _ambiguous(source: str, row: int, name: str, cell: str) -> UserError:
 
 def _tidied(cells: pa.Array) -> pa.Array:
     cells = pc.replace_substring(pc.utf8_lower(pc.utf8_trim_whitespace(cells)), "−", "-")
-    return pc.replace_substring_regex(cells, r"^\((\d.*)\)$", r"-\1")  # the accounting format
+    cells = pc.replace_substring_regex(cells, r"([\d)])[ \x{a0}\x{202f}]?%$", r"\1")
+    return pc.replace_substring_regex(cells, r"^\((\d.*)\)$|^([\d.,]+)-$", r"-\1\2")  # accounts
 
 
 def _matches(cells: pa.Array, pattern: str) -> np.ndarray:

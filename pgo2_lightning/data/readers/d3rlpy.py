@@ -6,13 +6,13 @@ from typing import Any
 import h5py
 import numpy as np
 
-from pgo2_lightning.data.config import ColumnsConfig
+from pgo2_lightning.data.config import DataConfig
 from pgo2_lightning.data.limits import check_size
 from pgo2_lightning.data.readers.episodic import join_episodes
 from pgo2_lightning.data.rows import Rows
 
 
-def read_d3rlpy_episodes(file: h5py.File, source: str, columns: ColumnsConfig) -> Rows:
+def read_d3rlpy_episodes(file: h5py.File, source: str, config: DataConfig) -> Rows:
     lengths = [len(file[f"rewards_{index}"]) for index in range(int(file["num_episodes"][()]))]
     check_size(source, sum(lengths), 1)
     # The members of a tuple observation are `observations_7_0`, `observations_7_1` and so on.
@@ -31,4 +31,4 @@ def read_d3rlpy_episodes(file: h5py.File, source: str, columns: ColumnsConfig) -
             "terminated": terminated,
         }
 
-    return join_episodes(lengths, episode, source, columns, final_observations=False)
+    return join_episodes(lengths, episode, source, config, final_observations=False)

@@ -22,10 +22,10 @@ _SYMPTOMS = (
 
 
 @contextmanager
-def refusing_damage(path: Path | str, kind: str) -> Iterator[None]:
+def refusing_damage(path: Path | str, kind: str, *symptoms: type[Exception]) -> Iterator[None]:
     try:
         yield
     except (UserError, PermissionError):
         raise
-    except _SYMPTOMS as error:
+    except (*_SYMPTOMS, *symptoms) as error:
         raise UserError(f"{path} is cut short, damaged or not {kind}: {error}") from error

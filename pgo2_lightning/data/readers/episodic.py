@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from pgo2_lightning.data.columns import listing
-from pgo2_lightning.data.config import ColumnsConfig
+from pgo2_lightning.data.config import DataConfig
 from pgo2_lightning.data.limits import check_size
 from pgo2_lightning.data.readers.arrays import read_arrays
 from pgo2_lightning.data.rows import Rows
@@ -18,7 +18,7 @@ def join_episodes(
     lengths: Sequence[int],
     episode: Callable[[int], dict[str, Any]],
     source: str,
-    columns: ColumnsConfig,
+    config: DataConfig,
     *,
     final_observations: bool,
 ) -> Rows:
@@ -56,7 +56,7 @@ def join_episodes(
                     joined[f"next_{key}"][span] = values[1:]
 
     episodes = np.repeat(np.arange(len(lengths)), lengths)
-    rows = read_arrays(joined, source, columns, owned=True)
+    rows = read_arrays(joined, source, config, owned=True)
     rows.episodes = episodes
     rows.locate = lambda row: f"episode {episodes[row]}, step {row - starts[episodes[row]]}"
     rows.real_actions &= any(

@@ -30,7 +30,7 @@ def read_frame(frame: Any, config: DataConfig) -> Rows:
             arrays[str(name)] = column.to_numpy()
         else:
             arrays |= _unpacked(str(name), column.to_numpy(dtype=object, na_value=None))
-    return read_arrays(arrays, _SOURCE, config.columns)
+    return read_arrays(arrays, _SOURCE, config)
 
 
 def _unpacked(name: str, cells: np.ndarray) -> dict[str, np.ndarray]:

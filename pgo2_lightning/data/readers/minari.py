@@ -11,7 +11,7 @@ from typing import Any
 import h5py
 import numpy as np
 
-from pgo2_lightning.data.config import ColumnsConfig, DataConfig
+from pgo2_lightning.data.config import DataConfig
 from pgo2_lightning.data.readers.arrays import leaves
 from pgo2_lightning.data.readers.damage import refusing_damage
 from pgo2_lightning.data.readers.episodic import join_episodes
@@ -32,11 +32,11 @@ def read_minari(path: Path, config: DataConfig) -> Rows:
     with refusing_damage(path, "a Minari dataset"):
         if (folder / "main_data.hdf5").is_file():
             with h5py.File(folder / "main_data.hdf5", "r") as file:
-                return read_episode_groups(file, str(path), config.columns)
-        return _read_episode_folders(folder, str(path), config.columns)
+                return read_episode_groups(file, str(path), config)
+        return _read_episode_folders(folder, str(path), config)
 
 
-def read_episode_groups(file: h5py.File, source: str, columns: ColumnsConfig) -> Rows:
+def read_episode_groups(file: h5py.File, source: str, config: DataConfig) -> Rows:
     count = sum(name.startswith("episode_") for name in file)
     lengths = [len(file[f"episode_{index}/rewards"]) for index in range(count)]
 
@@ -44,10 +44,10 @@ def read_episode_groups(file: h5py.File, source: str, columns: ColumnsConfig) ->
         group = file[f"episode_{index}"]
         return _decoded(leaves({key: group[key] for key in _KEYS}))
 
-    return join_episodes(lengths, episode, source, columns, final_observations=True)
+    return join_episodes(lengths, episode, source, config, final_observations=True)
 
 
-def _read_episode_folders(folder: Path, source: str, columns: ColumnsConfig) -> Rows:
+def _read_episode_folders(folder: Path, source: str, config: DataConfig) -> Rows:
     import pyarrow.dataset
 
     from pgo2_lightning.data.readers.parquet import arrow_arrays
@@ -69,7 +69,7 @@ def _read_episode_folders(folder: Path, source: str, columns: ColumnsConfig) -> 
 
     count = sum(child.name.isdecimal() for child in folder.iterdir())
     lengths = [stored(index).count_rows() - 1 for index in range(count)]
-    return join_episodes(lengths, episode, source, columns, final_observations=True)
+    return join_episodes(lengths, episode, source, config, final_observations=True)
 
 
 def _decoded(arrays: dict[str, Any]) -> dict[str, Any]:

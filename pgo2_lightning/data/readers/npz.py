@@ -18,7 +18,7 @@ def read_npz(path: Path, config: DataConfig) -> Rows:
     with refusing_damage(path, "an NPZ file"), zipfile.ZipFile(path) as archive:
         members = [name for name in archive.namelist() if name.endswith(".npy")]
         arrays = {name.removesuffix(".npy"): _stored(archive, name) for name in members}
-        return read_arrays(arrays, str(path), config.columns)
+        return read_arrays(arrays, str(path), config)
 
 
 def _stored(archive: zipfile.ZipFile, name: str) -> StoredArray:

@@ -1,6 +1,5 @@
 """Parquet tables, whose cells may be numbers, lists or structs."""
 
-import re
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -34,30 +33,18 @@ def read_parquet(path: Path, config: DataConfig) -> Rows:
             lambda name: file.read([name], use_threads=False),
             str(path),
         )
-        rows = read_arrays(arrays, str(path), config.columns)
+        rows = read_arrays(arrays, str(path), config)
     pa.default_memory_pool().release_unused()
     return rows
 
 
-def read_parquet_folder(path: Path, config: DataConfig) -> Rows:
+def read_parquet_folder(path: Path, files: list[Path], config: DataConfig) -> Rows:
     """The files below a folder as one table. A folder called `key=value` adds a column."""
     import pyarrow.dataset as ds
 
-    files = [
-        file
-        for file in path.rglob("*")
-        if file.suffix.lower() in (".parquet", ".pq")
-        and file.is_file()
-        and not any(part.startswith((".", "_")) for part in file.relative_to(path).parts)
-    ]
-    if not files:
-        raise UserError(
-            f"{path} is a folder, but not a Minari dataset (it has no data/metadata.json), and it "
-            "holds no Parquet files. Name the log file itself."
-        )
     if (path / "_delta_log").exists():
         raise UserError(f"{path} is a Delta table, which keeps deleted rows. Export it as Parquet.")
-    names = sorted((file.as_posix() for file in files), key=_natural)
+    names = [file.as_posix() for file in files]
     options = {"format": "parquet", "partitioning": "hive", "partition_base_dir": path.as_posix()}
     with refusing_damage(path, "one Parquet table"):
         # A file in which a column happens to hold only whole numbers may store it as such.
@@ -70,12 +57,7 @@ def read_parquet_folder(path: Path, config: DataConfig) -> Rows:
             lambda name: table.to_table([name], use_threads=False),
             str(path),
         )
-        return read_arrays(arrays, str(path), config.columns)
-
-
-def _natural(name: str) -> list[str | int]:
-    """part-2 comes before part-10."""
-    return [int(piece) if i % 2 else piece for i, piece in enumerate(re.split(r"(\d+)", name))]
+        return read_arrays(arrays, str(path), config)
 
 
 def _stored_columns(

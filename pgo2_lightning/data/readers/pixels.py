@@ -12,10 +12,12 @@ import h5py
 import numpy as np
 from numpy.lib import format as npy
 
+from pgo2_lightning.data.arranging import arrange
+from pgo2_lightning.data.boundaries import find_boundaries
 from pgo2_lightning.data.columns import assign_parts
 from pgo2_lightning.data.config import DataConfig
 from pgo2_lightning.data.frames import FrameStacks
-from pgo2_lightning.data.pairing import find_episodes, pair_rows
+from pgo2_lightning.data.pairing import pair_rows
 from pgo2_lightning.data.readers.arrays import leaves, read_arrays
 from pgo2_lightning.data.readers.damage import refusing_damage
 from pgo2_lightning.data.readers.npz import _stored
@@ -55,8 +57,8 @@ def read_pixels(
         # Row numbers stand in for the frames, so that the usual rules find episodes and faults.
         numbered = {name: array for name, array in arrays.items() if name not in following}
         numbered[key] = np.arange(rows)
-        columns = replace(config.columns, next_observations=None)
-        log = pair_rows(read_arrays(numbered, str(path), columns), config, space)
+        config = replace(config, columns=replace(config.columns, next_observations=None))
+        log = pair_rows(arrange(read_arrays(numbered, str(path), config), config), config, space)
         log = conform_actions(log, space)
         blocks = (
             _zipped_blocks(archive, key, stored.shape)
@@ -68,7 +70,7 @@ def read_pixels(
         except MemoryError as error:
             raise UserError(f"{path} does not fit in this machine's memory: {error}") from error
         if depth == 1:
-            table = read_arrays(numbered, str(path), columns)  # with the rows that pairing dropped
+            table = read_arrays(numbered, str(path), config)  # with the rows that pairing dropped
             places = _histories(table, config, shape[0])
 
     now, after = (
@@ -92,7 +94,9 @@ def read_pixels(
 def _frame_arrays(arrays: dict[str, Any], config: DataConfig, source: str) -> tuple[str, list[str]]:
     """The name of the observations, and of any next observations, which only repeat them."""
     keys = [key for key, array in arrays.items() if getattr(array, "shape", None)]
-    parts = assign_parts(keys, config.columns, source)
+    parts = assign_parts(keys, config, source)
+    if config.reward is not None or config.resample is not None:
+        raise UserError(f"{source}: data.reward and data.resample do not apply to images.")
     if len(parts["observations"]) > 1:
         raise UserError(
             f"{source} has several arrays of observations. Name the one that holds the frames "
@@ -162,8 +166,11 @@ def _unstack(
 
 def _histories(table: Rows, config: DataConfig, depth: int) -> np.ndarray:
     """Each row's number after those before it. An episode's first stands in for earlier ones."""
-    ends, rows = find_episodes(table, config), np.arange(len(table))
+    count, table = len(table), arrange(table, config)
+    ends, rows = find_boundaries(table, config.columns), np.arange(len(table))
     begins = np.append(True, (ends.last | ends.closing)[:-1]) & ~ends.closing
     firsts = np.maximum.accumulate(np.where(begins, rows, 0))
     earlier = np.maximum(rows[:, None] + np.arange(1 - depth, 1), firsts[:, None])
-    return table.numbers[earlier][table.numbers.argsort()]
+    places = np.zeros((count, depth), dtype=np.int64)
+    places[table.numbers] = table.numbers[earlier]
+    return places

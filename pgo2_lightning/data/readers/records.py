@@ -4,6 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import chain, islice
 from typing import TextIO
@@ -20,6 +21,9 @@ from pgo2_lightning.errors import UserError
 
 _SEPARATORS = {"comma": ",", "semicolon": ";", "tab": "\t", "pipe": "|"}
 _HEADER_LINES = 100
+_UNIT_ROWS = 3
+_PADDING = " \t\ufeff\u00a0"
+_FIGURE = re.compile(r"[(+\-−]?[.,]?\d[\d\s.,:/eETZ+\-]*[)%]?|\d.*\d:\d\d.*")  # or a date
 _BLOCK_CHARACTERS = 2**22
 _NUMERIC = re.compile(r"[\d\s.,;|+\-eE]*\d[\d\s.,;|+\-eE]*")
 
@@ -30,6 +34,7 @@ class Header:
     parts: Parts
     separator: str
     row: int  # counted from 1, as a spreadsheet does
+    units: list[list[str]]  # the rows of words alone that lie between it and the numbers
 
 
 @dataclass
@@ -39,23 +44,24 @@ class Block:
     misshapen: dict[int, str] = field(default_factory=dict)  # row number to what is wrong
 
 
-def read_header(file: TextIO, config: DataConfig, source: str) -> Header:
-    """The first row that names observations, actions and a reward. `file` is left just below it."""
-    lines = list(islice(_lines(file, source), _HEADER_LINES))
+def read_header(file: TextIO, config: DataConfig, source: str, between: str = "") -> Header:
+    """The first row that names observations and actions. `file` is left just below it."""
+    lines = [line.lstrip("\ufeff") for line in islice(_lines(file, source), _HEADER_LINES)]
+    separators = [between] if between else _separators(config.separator)
     if any("\0" in line for line in lines):
         raise UnicodeError("it contains NUL characters")
     failures = []
-    for row, end, separator, names in sorted(_candidates(lines, _separators(config.separator))):
+    for row, end, separator, names in sorted(_candidates(lines, separators)):
         check_size(source, 1, len(names))
         try:
-            parts = assign_parts(names, config.columns, source)
+            parts = assign_parts(names, config, source)
         except UserError as error:
             failures.append((sum(map(bool, names)), error))
             continue
         file.seek(0)
         for _ in range(end):
             file.readline()
-        return Header(names, parts, separator, row)
+        return Header(names, parts, separator, row, _units(lines[end:], separator))
     if not "".join(lines).strip():
         raise UserError(f"{source} is empty.")
     if not failures:
@@ -80,7 +86,9 @@ def read_blocks(file: TextIO, header: Header, source: str) -> Iterator[Block]:
             chain(io.StringIO(text), rest), lines, header, row, source
         )
         row += len(block.numbers)
-        block = _without_empty_rows(block)
+        block = _without_rows(block, [""] * len(header.names))
+        for cells in (header.names, *header.units):  # again, where exports were pasted together
+            block = _without_rows(block, cells)
         if len(block.numbers):
             yield block
 
@@ -168,11 +176,24 @@ def _misshapen(cells: int, header: Header) -> str:
     return f"it has {cells} cells, but the header has {len(header.names)}{hint}"
 
 
-def _without_empty_rows(block: Block) -> Block:
-    empty = np.ones(len(block.numbers), dtype=bool)
-    for column in block.columns:
-        empty &= pc.equal(pc.utf8_trim_whitespace(column), "").to_numpy(zero_copy_only=False)
-        if not empty.any():
+def _units(lines: list[str], separator: str) -> list[list[str]]:
+    found: list[list[str]] = []
+    with suppress(csv.Error):
+        for cells in csv.reader(lines, delimiter=separator, skipinitialspace=True):
+            if any(_FIGURE.fullmatch(cell.strip()) for cell in cells):
+                return found if len(found) <= _UNIT_ROWS else []
+            if "".join(cells).strip():
+                found.append([cell.strip(_PADDING) for cell in cells])
+    return []
+
+
+def _without_rows(block: Block, cells: list[str]) -> Block:
+    """Leave out the rows that have just these cells."""
+    same = np.ones(len(block.numbers), dtype=bool)
+    for column, cell in zip(block.columns, cells, strict=False):
+        trimmed = pc.utf8_trim(column, _PADDING) if cell else pc.utf8_trim_whitespace(column)
+        same &= pc.equal(trimmed, cell).to_numpy(zero_copy_only=False)
+        if not same.any():
             return block
-    columns = [column.filter(~empty) for column in block.columns]
-    return Block(columns, block.numbers[~empty], block.misshapen)
+    columns = [column.filter(~same) for column in block.columns]
+    return Block(columns, block.numbers[~same], block.misshapen)
