@@ -35,7 +35,7 @@ VARIANTS: dict[str, dict[str, Any]] = {
 
 
 def mean_return(run: Path, case: Case) -> float:
-    episodes = roll_out(load_policy(run).act, case.plant, STARTS, 1000)
+    episodes = roll_out(load_policy(run), case.plant, STARTS, 1000)
     return round(float(np.mean([episode.total() for episode in episodes])), 1)
 
 

@@ -51,7 +51,7 @@ class ContinuedTraining(Learner):
         high: np.ndarray | None = None,
         allowed: list[int] | None = None,
     ) -> Proposal:
-        units, noise = self.policy.units, self._noise("explore", len(self.queries))
+        units, noise = self.policy.units, self._noise("explore", len(self.queries) + self.supposed)
         state, space = units.state_of(observation), units.space
         action = units.user_action(self.algorithm.explore(state, noise))[0].cpu().numpy()
         if not isinstance(space, DiscreteActions):
@@ -69,7 +69,7 @@ class ContinuedTraining(Learner):
         return {f"online/{tag.replace('/', '_')}": value.detach() for tag, value in figures.items()}
 
     def finalise(
-        self, run: Run = FinalFit.run, current: Policy | None = None
+        self, run: Run = FinalFit.run, current: Policy | None = None, new_limits: bool = False
     ) -> tuple[Policy, Verdict]:
         if not self.policy.is_finite():
             return self.policy, Verdict(False, "the update diverged")

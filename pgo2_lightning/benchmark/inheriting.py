@@ -16,7 +16,7 @@ def inherit(job: Job) -> None:
         return
     offline, draft = RunFolder(job.config.offline.from_run), job.folder.with_suffix(".draft")
     files = [offline.log, offline.results, offline.policy(OFFLINE), offline.offline_checkpoint]
-    files.append(offline.dynamics)
+    files += [offline.dynamics, offline.history_file]
     sources = dict.fromkeys(files, offline.path)
     finished = [run for run in map(RunFolder, job.smaller) if _is_finished(run)]
     if finished and not entry_of(job.config.algo).reads_budget:

@@ -16,7 +16,7 @@ def count_visits(config: Config, folder: RunFolder) -> dict[str, Any]:
     """`rows` has each cell's visits, or # for a wall. `queries` has row,column,action triples."""
     task, max_steps = GridTask(config.task, config.seed), config.evaluation.max_steps
     layout, starts = task.layout, task.starts()["unseen"]
-    episodes = roll_out(load_policy(folder.path).act, task.make_env, starts, max_steps)
+    episodes = roll_out(load_policy(folder.path), task.make_env, starts, max_steps)
     counts = np.zeros(layout.walls.shape, int)
     visited = np.concatenate([episode.observations for episode in episodes]).astype(int)
     np.add.at(counts, tuple(visited.T), 1)

@@ -70,7 +70,7 @@ class Evaluation(Callback):
         mine = starts[ranks.index() :: ranks.count()]
         # For environments that draw from `random` or `np.random`.
         seed_everything((self.config.first_seed + ranks.index()) % 2**31, verbose=False)
-        episodes = roll_out(policy.act, self.task.make_env, mine, self.config.max_steps)
+        episodes = roll_out(policy, self.task.make_env, mine, self.config.max_steps)
         self.watched[name] = [np.array(episode.observations) for episode in episodes]
         value, units = policy.units.value, policy.units
         columns = {

@@ -1,6 +1,7 @@
 """Spending the query budget on an environment."""
 
 import sys
+from dataclasses import replace
 from typing import Any
 
 import gymnasium as gym
@@ -9,12 +10,15 @@ from lightning import Callback, LightningModule, Trainer, seed_everything
 
 from pgo2_lightning import ranks
 from pgo2_lightning.algorithms.online import QueryPhase
+from pgo2_lightning.data.formula import RewardFormula
 from pgo2_lightning.data.transitions import Transitions
 from pgo2_lightning.errors import UserError
-from pgo2_lightning.queries.base import Learner
+from pgo2_lightning.queries.base import Learner, Proposal
 from pgo2_lightning.queries.entries import Columns
 from pgo2_lightning.queries.journal import Journal, Query
+from pgo2_lightning.queries.limits import QueryLimits
 from pgo2_lightning.queries.pictures import as_entry
+from pgo2_lightning.queries.telling import reward_by
 from pgo2_lightning.seeding import derive_seed, environment_seed
 from pgo2_lightning.tasks.snapshots import restore_snapshot, take_snapshot
 from pgo2_lightning.tasks.task import Controller, Task
@@ -27,8 +31,14 @@ class OnlineQueries(Callback):
     """
 
     def __init__(
-        self, task: Task, journal: Journal, restore_state: bool, expert: Controller | None = None
+        self,
+        task: Task,
+        journal: Journal,
+        restore_state: bool,
+        expert: Controller | None = None,
+        formula: RewardFormula | None = None,
     ) -> None:
+        self.formula = formula
         self.task = task
         self.journal = journal
         self.restore_state = restore_state
@@ -44,20 +54,23 @@ class OnlineQueries(Callback):
         if batch.step < len(learner.queries):
             return
         observation = ranks.from_first(lambda: self._observe(learner))
-        module.proposal = proposal = learner.propose(observation)
+        module.proposal = proposal = self._propose(learner, observation)
 
         def act() -> Query:
             assert self._env is not None
+            number = len(self.journal.queries) + 1
+            if proposal.safe is False:
+                print(f"Query {number}: no action is predicted safe.", file=sys.stderr)
             label = self._label(learner, observation)
             _seed_globals(learner, "step")
             after, reward, terminated, truncated, _ = self._env.step(proposal.action)
             if not np.isfinite(np.append(after, float(reward))).all():
                 raise UserError(
-                    f"Query {batch.step + 1}: the environment answered action {proposal.action} "
+                    f"Query {number}: the environment answered action {proposal.action} "
                     f"with reward {reward} and observation {after}, which are not all finite."
                 )
             query = Query(
-                number=batch.step + 1,
+                number=number,
                 observation=as_entry(observation),
                 action=proposal.action,
                 reward=float(reward),
@@ -68,6 +81,8 @@ class OnlineQueries(Callback):
                 anchor_distance=proposal.anchor_distance,
                 label=label,
             )
+            if self.formula is not None:
+                query = replace(query, reward=reward_by(self.formula, query, learner.queries))
             self.journal.queries.append(query)
             self.journal.environment = take_snapshot(self._env) if self.restore_state else None
             self.journal.save()
@@ -85,6 +100,17 @@ class OnlineQueries(Callback):
         self, trainer: Trainer, pl_module: LightningModule, exception: BaseException
     ) -> None:
         self.teardown(trainer, pl_module, "fit")
+
+    def _propose(self, learner: Learner, observation: np.ndarray) -> Proposal:
+        if not learner.policy.guard.narrows:
+            return learner.propose(observation)
+        limits = learner.policy.guard.limits
+        last = learner.queries[-1].action if learner.queries else limits.start
+        columns = Columns.named((0,), (), learner.log.action_names, self.task.space)
+        box = QueryLimits().resolve(columns, limits, last)
+        if "allowed" in box:
+            return learner.propose(observation, allowed=box["allowed"])
+        return learner.propose(observation, np.array(box["low"]), np.array(box["high"]))
 
     def _label(self, learner: Learner, observation: np.ndarray) -> list[float] | int | None:
         if self.expert is None:

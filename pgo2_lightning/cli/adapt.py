@@ -6,6 +6,7 @@ A declined update changes nothing, and the exit status is still 0. Earlier polic
 import argparse
 
 from pgo2_lightning.cli.campaign_text import add_run, report
+from pgo2_lightning.runs.campaign_reports import Adapted, learned
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -15,16 +16,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     from pgo2_lightning.data.rows import counted
     from pgo2_lightning.runs.campaign import QueryCampaign
-    from pgo2_lightning.runs.campaign_reports import learned
 
     adapted = QueryCampaign(arguments.run).adapt()
-    verdict = "accepted" if adapted.accepted else "declined"
-    lines = [
-        f"Update from {counted(adapted.queries, 'query', 'queries')} {verdict}: {adapted.reason}.",
+    subject = f"Update from {counted(adapted.queries, 'query', 'queries')}"
+    report(arguments, adapted, describe(adapted, subject))
+
+
+def describe(adapted: Adapted, subject: str) -> list[str]:
+    return [
+        f"{subject} {'accepted' if adapted.accepted else 'declined'}: {adapted.reason}.",
         *(f"  {name}: {value:.4g}" for name, value in adapted.checks.items()),
         *learned(vars(adapted)),
         f"The current policy is still {adapted.policy}."
         if adapted.policy == adapted.previous
         else f"The current policy is now {adapted.policy}; {adapted.previous} is kept.",
+        *adapted.notes,
     ]
-    report(arguments, adapted, lines + adapted.notes)

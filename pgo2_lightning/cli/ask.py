@@ -2,6 +2,7 @@
 
   pgo2 ask runs/a --obs=512,3.1
   pgo2 ask runs/a --obs=level=512,inflow=3.1 --high=60 --max-change=10
+  pgo2 ask runs/a --count 2 --obs=512,3.1 --obs=498,2.7
 
 Asking spends nothing. Another state, or other limits, replace the pending query.
 A limit is one number, one for each action column, or name=value pairs.
@@ -15,23 +16,35 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from pgo2_lightning.cli.campaign_text import add_run, named, report, values
+from pgo2_lightning.errors import UserError
 
 if TYPE_CHECKING:
     from pgo2_lightning.runs.campaign_reports import Asked
 
 _UNUSUAL = 0.99
+_MOST = 10_000  # no budget is larger
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_run(parser)
     parser.add_argument(
-        "--obs", type=values, required=True, help="numbers in column order, or name=value pairs"
+        "--obs", type=values, action="append", help="values in column order, or name=value pairs"
     )
+    parser.add_argument(
+        "--count",
+        type=int,
+        metavar="N",
+        help="N queries at once: from one --obs, one --obs each, or else from the log's starts",
+    )
+    parser.add_argument("--confirm", action="store_true", help="a far-off reading is no mistake")
     parser.add_argument("--low", type=values, help="the action's lower limit")
     parser.add_argument("--high", type=values, help="the action's upper limit")
     parser.add_argument("--max-change", type=values, help="the largest change from the last action")
     parser.add_argument(
-        "--last-action", type=values, help="for --max-change; by default the last one told"
+        "--last-action",
+        type=values,
+        action="append",
+        help="for --max-change; by default the last one told",
     )
     parser.add_argument(
         "--allowed",
@@ -43,16 +56,28 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     from pgo2_lightning.runs.campaign import QueryCampaign
 
+    states, lasts = arguments.obs or [], arguments.last_action or []
+    count = len(states) if arguments.count is None else arguments.count
+    if count < 1 or {len(states), len(lasts)} - {0, 1, count}:
+        raise UserError("Give --obs. With --count N, give it and --last-action once, or N times.")
     with _without_collection():
-        asked = QueryCampaign(arguments.run).ask(
-            arguments.obs,
-            low=arguments.low,
-            high=arguments.high,
-            max_change=arguments.max_change,
-            last_action=arguments.last_action,
-            allowed=arguments.allowed,
+        queries = QueryCampaign(arguments.run).ask_many(
+            states * (count // len(states)) if states and count <= _MOST else count,
+            last_actions=lasts * (count // len(lasts)) if lasts and count <= _MOST else None,
+            confirm=arguments.confirm,
+            **{key: getattr(arguments, key) for key in ("low", "high", "max_change", "allowed")},
         )
-    report(arguments, asked, _explain(asked, arguments.run))
+    command = shlex.join(["pgo2", "tell", arguments.run])
+    lines = [line for asked in queries for line in _explain(asked)]
+    if len(queries) == 1 and arguments.count is None:
+        lines.append(
+            f"Queries left, with this one: {queries[0].remaining}. Report the result with:"
+        )
+        lines.append(f"  {command} --query {queries[0].query} --reward=R --next-obs=...")
+        report(arguments, queries[0], lines)
+    else:
+        lines.append(f"Queries left, with these: {queries[0].remaining}. Report the results with:")
+        report(arguments, queries, [*lines, f"  {command} --file tries.csv"])
 
 
 @contextmanager
@@ -66,8 +91,15 @@ def _without_collection() -> Iterator[None]:
         gc.enable()
 
 
-def _explain(asked: "Asked", run: str) -> Iterator[str]:
+def _explain(asked: "Asked") -> Iterator[str]:
     yield f"Query {asked.query}: apply {named(asked.named_action)}"
+    if asked.safe is False:
+        which = (
+            "as near to the fallback as the limits allow"
+            if "fallback" in asked.limits
+            else "the least risky"
+        )
+        yield f"  NO ACTION IS PREDICTED SAFE for the limits on observations. This is {which}."
     yield f"  in the state  {named(asked.observation)}"
     if "low" in asked.limits:
         ranges = zip(asked.named_action, asked.limits["low"], asked.limits["high"], strict=True)
@@ -83,6 +115,3 @@ def _explain(asked: "Asked", run: str) -> Iterator[str]:
         yield "A reset would serve better: if you can, go back to the episode's start and ask."
     if asked.replaced:
         yield f"This replaces an earlier proposal for query {asked.query}."
-    command = shlex.join(["pgo2", "tell", run, "--query", str(asked.query)])
-    yield f"Queries left, with this one: {asked.remaining}. Report the result with:"
-    yield f"  {command} --reward=R --next-obs=..."

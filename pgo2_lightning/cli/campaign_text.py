@@ -28,9 +28,9 @@ def values(text: str) -> list[str] | dict[str, str]:
     return named
 
 
-def named(row: Mapping[str, float]) -> str:
-    return ", ".join(f"{name}={value:.7g}" for name, value in row.items())
+def named(row: Mapping[str, Any]) -> str:
+    return ", ".join(f"{k}={v if isinstance(v, str) else format(v, '.7g')}" for k, v in row.items())
 
 
 def report(arguments: argparse.Namespace, answer: Any, lines: Iterable[str]) -> None:
-    print(json.dumps(asdict(answer)) if arguments.json else "\n".join(lines))
+    print(json.dumps(answer, default=asdict) if arguments.json else "\n".join(lines))

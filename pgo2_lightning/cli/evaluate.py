@@ -1,11 +1,12 @@
-"""Measure a run's policy, by rollouts or from its log alone.
+"""Measure a run's policy, in its model, by rollouts, or from a log alone.
 
 pgo2 evaluate runs/a
+pgo2 evaluate runs/a --data next_month.csv
 pgo2 evaluate runs/a --policy offline --method fitted-q --json
 pgo2 evaluate runs/a --method lstd-lambda --lambda 0.9 --incremental
 
-A run with an environment gets rollouts. Any other gets fitted Q evaluation on its log.
-Neither spends a query or changes the run.
+A simulator gets rollouts. Any other run gets its model, as the queries have corrected it.
+None of this spends a query or changes the run.
 """
 
 import argparse
@@ -27,10 +28,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add(
         "--method",
-        choices=("auto", "rollouts", "fitted-q", "lsmc", "lstd", "lstd-lambda"),
+        choices=("auto", "model", "rollouts", "fitted-q", "lsmc", "lstd", "lstd-lambda"),
         default="auto",
-        help="default: rollouts if the run has an environment, and otherwise fitted-q",
+        help="default: rollouts for a built-in task or with evaluation.episodes, else the model",
     )
+    add("--data", metavar="FILE", help="judge by this second log of the system")
     add("--lambda", dest="decay", type=float, metavar="L", help="of lstd-lambda (0.7)")
     add("--incremental", action="store_true", help="least squares by Sherman-Morrison, row by row")
     add("--json", action="store_true", help="print one JSON object")
@@ -40,7 +42,7 @@ def run(arguments: argparse.Namespace) -> None:
     from pgo2_lightning.runs.evaluating import evaluate_run
 
     options = arguments.policy, arguments.method, arguments.decay, arguments.incremental
-    report = evaluate_run(arguments.run, *options)
+    report = evaluate_run(arguments.run, *options, arguments.data)
     if arguments.json:
         print(json.dumps(report))
         return
@@ -65,18 +67,35 @@ def _rollouts(report: dict[str, Any]) -> list[str]:
 
 
 def _from_log(report: dict[str, Any]) -> list[str]:
-    gamma, method = report["estimate"]["gamma"], report["method"]
-    names = {"fitted-q": "fitted Q evaluation", "lstd-lambda": f"LSTD({report.get('lambda')})"}
+    method, estimate, logged = report["method"], report["estimate"], report.get("log_estimate")
+    names = {
+        "model": f"its {'corrected ' * report.get('corrected', False)}model",
+        "fitted-q": "fitted Q evaluation",
+        "lstd-lambda": f"LSTD({report.get('lambda')})",
+    }
+    own = _interval(estimate) if estimate else f"cannot be told: {report['reason']}"
+    lines = [
+        f"Policy: {report['policy']}, by {names.get(method, method.upper())} from logged starts.",
+        f"  this policy's value  {own}",
+    ]
+    if logged is None:
+        return lines
+    gamma, breaches = logged["gamma"], report.get("breaches")
+    lines.append(f"  the log's own value  {_interval(logged)}")
+    if estimate and breaches is not None:
+        lines.append(f"It passes a limit on an observation in {breaches:.1%} of steps.")
+    covers = (
+        "The 95% interval covers the model's likely error. It does not cover a cost that the log "
+        "never met, or a change that nothing since has shown."
+        if method == "model"
+        else "The interval covers sampling noise at 95%. Unless states recur, it does not cover "
+        "all of the fit's bias: trust the order of values more than their size."
+    )
     return [
-        f"Policy: {report['policy']}, by {names.get(method, method.upper())} from "
-        f"{report['episodes']:,} logged episode starts.",
-        f"  this policy's value  {_interval(report['estimate'])}",
-        f"  the log's own value  {_interval(report['log_estimate'])}",
+        *lines,
         f"Values are discounted returns in the log's reward units (gamma {gamma:g}, a horizon of "
         f"about {1 / (1 - gamma):,.0f} steps). They stop at a terminal, and not at a time limit.",
-        "The interval covers sampling noise at 95%, and only part of the fit's bias, so it can be "
-        "too narrow: trust the order of values more than their size. It does not cover actions "
-        "that the log never tried, causes that it did not record, or a system that has changed.",
+        covers,
     ]
 
 

@@ -28,6 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="NAME",
         help="current (the default), offline, or another name from the run's history",
     )
+    add("--masks", action="store_true", help="add an input: which discrete actions are allowed")
     add("--json", action="store_true", help="print one JSON object")
 
 
@@ -36,7 +37,7 @@ def run(arguments: argparse.Namespace) -> None:
 
     from pgo2_lightning.runs.export import TOLERANCE, export_run
 
-    report = export_run(arguments.run, kind, arguments.out, arguments.policy)
+    report = export_run(arguments.run, kind, arguments.out, arguments.policy, arguments.masks)
     if arguments.json:
         print(json.dumps(report))
     else:

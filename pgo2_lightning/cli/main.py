@@ -20,6 +20,8 @@ VERBS = (
     "tell",
     "status",
     "adapt",
+    "update",
+    "limits",
     "rollback",
     "evaluate",
     "export",

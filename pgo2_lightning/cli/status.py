@@ -35,10 +35,10 @@ def _describe(status: "Status", every_query: bool) -> Iterator[str]:
     yield f"Observation: {', '.join(names) if seen is shown else f'{len(names):,} numbers'}"
     yield f"Action: {', '.join(status.action_names)}"
     for query in status.queries if every_query else status.queries[-_LATEST:]:
-        remarks = [name for name in ("terminated", "truncated") if query[name]]
+        remarks = [name for name in ("terminated", "truncated", "discarded") if query[name]]
         if query["proposed"] not in (None, query["action"]):
             remarks.append(f"proposed {shown(query['proposed'])}")
-        if query["earlier"]:
+        if query["earlier"] and not query["discarded"]:
             remarks.append("corrected")
         yield (
             f"{query['query']:4}  obs {seen(query['observation'])}  "
@@ -46,15 +46,25 @@ def _describe(status: "Status", every_query: bool) -> Iterator[str]:
             f"next {seen(query['next_observation'])}"
             + (f"  ({', '.join(remarks)})" if remarks else "")
         )
-    if (pending := status.pending) is not None:
+    for pending in filter(None, [status.pending, *status.waiting]):
         yield (
             f"Pending: query {pending.query}, {named(pending.named_action)} in the state "
             f"{named(pending.observation)}."
         )
+    for number, update in enumerate(status.updates, 1):
+        withdrawn = " (withdrawn)" if update["withdrawn"] else ""
+        yield f"Later log {number}: {update['source']}, {update['rows']:,} transitions{withdrawn}."
     yield "Policies:"
     for policy in status.policies:
         used = policy["queries"]
-        origin = counted(used, "query", "queries") if used else "the log alone"
+        origin = (
+            counted(used, "query", "queries")
+            if used
+            else "the log"
+            if policy["updates"]
+            else "the log alone"
+        )
+        origin += f" and later log {policy['updates']}" if policy["updates"] else ""
         current = " (current)" if policy["name"] == status.policy else ""
         yield f"  {policy['name']}, from {origin}{current}"
     yield from status.notes

@@ -92,6 +92,13 @@ class Ensemble(nn.Module):
         """The same rows for every member."""
         return rows.expand(self.members, *rows.shape)
 
+    def drop_reward(self) -> None:
+        """Where a formula gives it."""
+        terms = self.reward.terms
+        for part in (terms.weights, terms.level, self.reward.network.scale, self.residuals[:, -1]):
+            part.zero_()
+        self.errors["error_reward"] = 0.0
+
     def save(self, path: Path) -> None:
         layout = self.layout
         content = {

@@ -11,6 +11,7 @@ from pgo2_lightning.dynamics.ensemble import Ensemble
 from pgo2_lightning.dynamics.held_out import measure, misses, replay_errors, rms, split
 from pgo2_lightning.dynamics.linear import fit_linear_path
 from pgo2_lightning.dynamics.reward import Reward
+from pgo2_lightning.dynamics.rules import Rules
 from pgo2_lightning.dynamics.simulator import Simulator
 from pgo2_lightning.dynamics.steps import Layout
 from pgo2_lightning.policies.batch import Batch
@@ -34,9 +35,10 @@ _LOGIT = 5.0
 
 
 def fit_ensemble(
-    log: Batch, units: Units, config: DynamicsConfig, updates: int, seed: int
+    log: Batch, rules: Rules, config: DynamicsConfig, updates: int, seed: int
 ) -> Ensemble:
     """On the CPU, and a function of its arguments alone."""
+    units = rules.units
     stretches = torch.arange(len(log)) // 1000 % (len(log) // _MOST_ROWS + 1) == 0
     log = log[stretches.nonzero()[:, 0]]
 
@@ -49,17 +51,21 @@ def fit_ensemble(
         torch.manual_seed(derive_seed(seed, "dynamics"))
         lags = config.history
         if lags is None:
-            lags = _needed_history(log, lambda n: changes(n, 1, updates // 4), config.horizon)
+            lags = _needed_history(
+                log, units, lambda n: changes(n, 1, updates // 4), config.horizon
+            )
         model = changes(lags, config.members, updates)
-        _fit_reward(model, log, units, updates)
+        if rules.formula is None:
+            _fit_reward(model, log, units, updates)
         _fit_ending(model, log, updates)
         model.trend.fit(log)
-        model.reward_spread.fill_(units.value.reward_spread)
-        measure(model.requires_grad_(False), log, config.horizon)
+        measure(model.requires_grad_(False), log, units, config.horizon)
     return model
 
 
-def _needed_history(log: Batch, short_fit: Callable[[int], Ensemble], horizon: int) -> int:
+def _needed_history(
+    log: Batch, units: Units, short_fit: Callable[[int], Ensemble], horizon: int
+) -> int:
     """The fewest lags that no longer history clearly beats."""
     layout = Layout.fit(log, 0)
     size, age = layout.modelled + layout.actions, layout.steps(log).age
@@ -68,7 +74,9 @@ def _needed_history(log: Batch, short_fit: Callable[[int], Ensemble], horizon: i
     for lags in choices if len(choices) > 1 else ():
         model = short_fit(lags)
         steps = model.layout.steps(log)
-        replayed = replay_errors(Simulator(model, log, log[:0]), steps, horizon, choices[-1])
+        replayed = replay_errors(
+            Simulator(model, log, log[:0], Rules(units)), steps, horizon, choices[-1]
+        )
         drifts.append(replayed["error_horizon"] or 0.0)
         if drifts[-1] <= _NO_WORSE * drifts[0]:
             testing = split(steps, ~log.terminated & (age >= choices[-1]))[1]

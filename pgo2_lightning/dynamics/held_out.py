@@ -6,9 +6,11 @@ import torch
 from torch import Tensor
 
 from pgo2_lightning.dynamics.ensemble import POOL, Ensemble
+from pgo2_lightning.dynamics.rules import Rules
 from pgo2_lightning.dynamics.simulator import Simulator
 from pgo2_lightning.dynamics.steps import Steps
 from pgo2_lightning.policies.batch import Batch
+from pgo2_lightning.policies.units import Units
 
 _BLOCK = 61  # one stretch in ten is held out; a prime, so as not to keep time with episodes
 _REPLAYS = 512
@@ -33,9 +35,10 @@ def misses(model: Ensemble, rows: Steps) -> Tensor:
     return rows.changes - model.change(model.each(rows.contexts), model.each(rows.actions)).mean(0)
 
 
-def measure(model: Ensemble, log: Batch, horizon: int) -> None:
+def measure(model: Ensemble, log: Batch, units: Units, horizon: int) -> None:
     """Store its errors in the model."""
-    layout, simulator = model.layout, Simulator(model, log, log[:0])
+    model.reward_spread.fill_(units.value.reward_spread)
+    layout, simulator = model.layout, Simulator(model, log, log[:0], Rules(units))
     steps = layout.steps(log)
     rows = split(steps, ~steps.terminated & (steps.age >= layout.lags))[1]
     rows = rows[torch.randperm(max(len(rows), POOL)) % len(rows)]

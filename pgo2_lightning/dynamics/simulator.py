@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from pgo2_lightning.dynamics.ensemble import Ensemble
+from pgo2_lightning.dynamics.rules import Rules
 from pgo2_lightning.policies.batch import Batch
 from pgo2_lightning.seeding import stream
 
@@ -14,12 +15,14 @@ from pgo2_lightning.seeding import stream
 _STATE_MARGIN, _REWARD_MARGIN = 0.1, 0.02
 # An error of this many typical steps costs one spread. The cost is quadratic, up to a knee.
 _TOLERATED, _KNEE = 0.1, 5.0
-_GOOD_FIT, _MOST_DISTRUST = 0.03, 100.0  # in typical steps; in spreads for a squared step
+_GOOD_FIT, MOST_DISTRUST = 0.03, 100.0  # in typical steps; in spreads for a squared step
+_CLEARANCE, _LEAST_CLEARANCE = 3.0, 0.25  # in the noise of one step; in typical steps
 _AT_STOP = 1e-3  # of the rows
+_SELDOM, _TOO_GOOD = 0.01, 0.2  # of the rows; the cost of a spread beyond them, for each distrust
 _LANDMARKS, _LENGTHSCALE = 1024, 1.5  # logged rows that stand for the rest; standard deviations
 
 
-Act = Callable[[Tensor], Tensor]  # from a batch of states to actions, in the networks' units
+Act = Callable[[Tensor], Tensor]  # from a batch of contexts to actions, in the networks' units
 
 
 class Outcome(NamedTuple):
@@ -30,8 +33,9 @@ class Outcome(NamedTuple):
 class Simulator:
     """Each member is one hypothesis about the system. A subclass corrects them."""
 
-    def __init__(self, model: Ensemble, log: Batch, queries: Batch) -> None:
+    def __init__(self, model: Ensemble, log: Batch, queries: Batch, rules: Rules) -> None:
         self.model, self.layout, seen = model, model.layout, log + queries
+        self.rules, self.wide = rules, model.layout.deepened(rules.lags)  # which policies act in
         self.misfit = float(model.misfit.max())
         self.anchor: Act | None = None  # a policy that did well on the logged system
         self._action_spread = log.actions.std(0, correction=0).clamp(min=0.1)
@@ -47,13 +51,23 @@ class Simulator:
         self._known, ends = _widened(states, _STATE_MARGIN), _widened(states, 0)
         # A column that often sits at its extreme has a stop there, such as a top speed.
         at_stop = (states[:, None] == ends).sum(0) > max(_AT_STOP * len(states), 10)
-        self._stops = torch.where(at_stop & (ends[0] < ends[1]), ends, self._known)
+        # A rollout must be able to pass a limit, or the limit would always seem to hold.
+        limits = self.layout.read(rules.bounds).nan_to_num(posinf=0, neginf=0)
+        reach = _widened(torch.cat([self._known, limits]), _STATE_MARGIN)
+        reach = reach.where(self.layout.read(rules.bounds).isfinite(), self._known)
+        self._stops = torch.where(at_stop & (ends[0] < ends[1]), ends, reach)
+        moves = self.layout.step[:, None] * self.layout.expansion
+        self._step = moves.norm(dim=0).clamp(min=1e-3)
+        self._margin = _CLEARANCE * (model.residuals[:, :-1] @ moves).square().mean(0).sqrt()
         self.rewards = _widened(seen.rewards, _REWARD_MARGIN)
+        best = seen.rewards.topk(round(_SELDOM * len(seen)) + 1).values
+        # A best reward that recurs, as at a goal, is no edge.
+        self._seldom_earned = torch.inf if (best == best[0]).sum() > 10 else best[-1]
 
     @property
     def distrust(self) -> float:
         """0 for a model that fits, and rising with its measured error."""
-        return min(max(self.misfit / _GOOD_FIT - 1, 0) ** 2, _MOST_DISTRUST)
+        return min(max(self.misfit / _GOOD_FIT - 1, 0) ** 2, MOST_DISTRUST)
 
     def places(self, contexts: Tensor, actions: Tensor) -> Tensor:
         return torch.cat([self.layout.read(contexts), actions / self._action_spread], -1)
@@ -87,9 +101,29 @@ class Simulator:
         penalty = _KNEE * (squared / _TOLERATED**2 / _KNEE).log1p() + self.unsure_reward * novelty
         if self.anchor is None:
             return penalty
-        usual = self.anchor(contexts[..., : self.layout.states].flatten(0, 1)).view_as(actions)
+        usual = self.anchor(contexts.flatten(0, 1)).view_as(actions)
         departure = (expected - self.model.change(contexts, usual)).square().mean(-1)
         return penalty + self.distrust * departure
+
+    def admitted(self, contexts: Tensor, outputs: Tensor) -> Tensor:
+        return self.rules.admitted(outputs, self.wide.last_actions(contexts))
+
+    def excess(self, contexts: Tensor, clearance: float = 0.0) -> Tensor:
+        """Typical steps beyond the nearest limit on an observation; below 0 inside them all.
+
+        A `clearance` of 1 keeps room for the system's noise.
+        """
+        states, (low, high) = contexts[..., : self.layout.states], self.rules.bounds
+        beyond = (states - high).maximum(low - states) + clearance * self._margin
+        return (beyond / self._step + clearance * _LEAST_CLEARANCE).amax(-1)
+
+    def too_good(self, outcome: Outcome) -> Tensor:
+        """What a distrusted model is charged for promising a reward that was seldom earned.
+
+        Whatever wrote the log may have stopped short for a reason that the log does not show.
+        """
+        excess = (outcome.reward - self._seldom_earned).relu() / self.model.reward_spread
+        return _TOO_GOOD * self.distrust * excess * (1 - outcome.ending.detach())
 
     def novelty(self, contexts: Tensor, actions: Tensor) -> Tensor:
         """From 0 among the rows that were seen, to 1 far from all of them."""

@@ -1,5 +1,6 @@
 """Transitions with their history, as a dynamics model reads them."""
 
+import copy
 from dataclasses import dataclass
 
 import torch
@@ -68,8 +69,25 @@ class Layout(nn.Module):
             return contexts[..., : self.states]
         return contexts[..., self.columns]
 
+    def deepened(self, lags: int) -> "Layout":
+        """With at least that many lags. Its contexts begin with this one's."""
+        deeper = copy.copy(self)
+        deeper.lags = max(lags, self.lags)
+        deeper.history = deeper.lags * (self.modelled + self.actions)
+        return deeper
+
+    def cut(self, contexts: Tensor) -> Tensor:
+        """Less any history beyond its own."""
+        return contexts[..., : self.states + self.history]
+
+    def last_actions(self, contexts: Tensor) -> Tensor:
+        if not self.lags:
+            return self.usual_action.expand(*contexts.shape[:-1], -1)
+        return contexts.narrow(-1, self.states + self.modelled, self.actions)
+
     def inputs(self, contexts: Tensor) -> Tensor:
         """The modelled columns, and the history."""
+        contexts = self.cut(contexts)
         if self.modelled == self.states:
             return contexts
         return torch.cat([self.read(contexts), contexts[..., self.states :]], -1)

@@ -197,3 +197,15 @@ class StateGraph:
             return True
         self._refuted.add(self.key(expected))
         return False
+
+
+def values_under(table: LogTable, actions: np.ndarray, gamma: float) -> np.ndarray:
+    """Each state's value under those actions. One that the log lacks ends as badly as any can."""
+    values = np.append(np.full(len(actions), min(table.rewards.min(), 0.0) / (1 - gamma)), 0.0)
+    following, taken = np.full(len(values), END), actions[table.sources] == table.actions
+    values[table.sources[taken]] = table.rewards[taken]
+    following[table.sources[taken]] = table.successors[taken]
+    while gamma > 1e-9:  # twice as many steps each time
+        values += gamma * values[following]
+        following, gamma = following[following], gamma**2
+    return values[:-1]

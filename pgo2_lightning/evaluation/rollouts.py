@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from itertools import compress
 
 import gymnasium as gym
 import numpy as np
 
+from pgo2_lightning.policies.policy import Policy
 from pgo2_lightning.tasks.task import Start, Task
 
 Act = Callable[[np.ndarray], np.ndarray]
@@ -33,7 +35,7 @@ def chosen_starts(task: Task, most: int | None) -> dict[str, list[Start]]:
 
 
 def roll_out(
-    act: Act, make_env: Callable[[], gym.Env], starts: Sequence[Start], max_steps: int
+    actor: Policy | Act, make_env: Callable[[], gym.Env], starts: Sequence[Start], max_steps: int
 ) -> list[Episode]:
     """One episode a start. They run side by side, so that each step is one batched solve."""
     envs = [make_env() for _ in starts[:_AT_ONCE]]
@@ -46,9 +48,14 @@ def roll_out(
         episodes += [episode for _, episode in running]
         for episode in episodes[1:]:  # a film of each would take gigabytes
             episode.whole = np.ndim(episode.observations[0]) < 2
+        controller = actor.controller() if isinstance(actor, Policy) else None
+        act = actor if controller is None else controller.step
         for _ in range(max_steps):
             actions = act(np.stack([episode.observations[-1] for _, episode in running]))
-            running = [pair for pair, a in zip(running, actions, strict=True) if _step(*pair, a)]
+            going = [_step(*pair, action) for pair, action in zip(running, actions, strict=True)]
+            running = list(compress(running, going))
+            if controller is not None:
+                controller.keep(going)
             if not running:
                 break
     for env in envs:

@@ -20,3 +20,4 @@ class ModelConfig:
     conv_channels: list[int] = field(default_factory=lambda: [16, 32])  # on images; 1 to 3 layers
     conv_features: int = 256  # what the convolutions hand on
     encoder: Any = None  # your nn.Module, from a batch of standardised states to feature rows
+    history: Any = 0  # earlier steps that the policy reads; auto: as many as the dynamics model

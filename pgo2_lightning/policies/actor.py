@@ -22,7 +22,9 @@ class ActorPolicy(Policy):
         super().__init__(units, model, members=members, spread=spread)
         self.network = Network(units.state_shape, model, units.action_size * (1 + spread), members)
 
+    def scores(self, states: Tensor) -> Tensor:
+        return self.network(states)[..., : self.units.action_size].mean(0)
+
     def choose(self, states: Tensor) -> Tensor:
-        size = self.units.action_size
-        outputs = self.network(states)[..., :size].mean(0)
+        outputs, size = self.scores(states), self.units.action_size
         return one_hot(outputs.argmax(-1), size).float() if self.units.discrete else outputs.tanh()

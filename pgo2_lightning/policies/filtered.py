@@ -26,5 +26,9 @@ class FilteredPolicy(Policy):
         likely = logits - logits.amax(-1, keepdim=True) >= math.log(self.threshold)
         return torch.where(likely, self.critic.head(features).mean(0), -math.inf).argmax(-1)
 
+    def scores(self, states: Tensor) -> Tensor:
+        """Its choice, and then the others by how likely they are."""
+        return self.choose(states) + self.filter(self.critic.encoder(states))[0].softmax(-1) / 2
+
     def choose(self, states: Tensor) -> Tensor:
         return one_hot(self.best(self.critic.encoder(states)), self.units.action_size).float()

@@ -28,9 +28,11 @@ class LinearPolicy(Policy):
     def features(self, states: Tensor) -> Tensor:
         return basis(states, self.centres, self.width).double()
 
+    def scores(self, states: Tensor) -> Tensor:
+        return self.features(states) @ self.weights
+
     def choose(self, states: Tensor) -> Tensor:
-        best = (self.features(states) @ self.weights).argmax(-1)
-        return one_hot(best, self.units.action_size).float()
+        return one_hot(self.scores(states).argmax(-1), self.units.action_size).float()
 
     def add_states(self, states: Tensor, value: float) -> None:
         """Give the table a row for each that it lacks, with this value for every action."""

@@ -1,22 +1,26 @@
 """The policy: everything that turns an observation into an action, in one module."""
 
 import copy
+from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Self
 
-import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
+from pgo2_lightning.data.codebook import Codebook
 from pgo2_lightning.errors import UserError
 from pgo2_lightning.networks.config import ModelConfig
 from pgo2_lightning.plugins import load_class
+from pgo2_lightning.policies.controller import Controller
+from pgo2_lightning.policies.guard import NO_ACTION, Guard
+from pgo2_lightning.policies.limits import Limits, Seen
 from pgo2_lightning.policies.tensor_files import read_tensors, write_tensors
 from pgo2_lightning.policies.units import Units
 
-FORMAT = 2
+FORMAT = 3
 # A file names a built-in class by its kind, so that the class may move; a user's, by its path.
 _KINDS = {
     "pgo2": "concave:ConcavePolicy",
@@ -31,7 +35,7 @@ _CHUNK, _CHUNK_CELLS = 8192, 2**22
 
 
 class Policy(nn.Module):
-    """Deterministic, in the user's units, and always within the action bounds.
+    """Deterministic, in the user's units, and always within the action bounds and its limits.
 
     A subclass writes `choose`, and passes on as `settings` its constructor's other arguments.
     They must be plain values, from which it builds tensors of the same shapes.
@@ -39,44 +43,109 @@ class Policy(nn.Module):
 
     # True if its weights on the log's constant columns start at zero, and only queries move them.
     learns_constants = False
+    lags = 0  # earlier steps that it reads
 
     def __init__(self, units: Units, model: ModelConfig, **settings: Any) -> None:
         super().__init__()
         self.units, self.model, self.settings = units, model, settings
+        self.guard = Guard(units.space, Limits())
+        self.observation_names: Sequence[str] = ()
+        self.codebook = Codebook()  # for `act`, where the log has text or several discrete actions
 
-    def forward(self, observations: Tensor) -> Tensor:
-        """A float32 batch of observations to their actions. This is what gets exported."""
-        states = self.units.state(observations)
-        states = states if self.learns_constants else self.units.varied(states)
-        return self.units.user_action(self.choose(states))
+    def limit(self, limits: Limits, seen: Seen | None = None) -> Self:
+        """Obey those limits from now on, and refuse readings far outside what was `seen`."""
+        self.guard = Guard(self.units.space, limits, seen).to(self.units.mean.device)
+        return self
+
+    def forward(
+        self, observations: Tensor, state: Tensor, mask: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """A float32 batch of observations to their actions and the next state. It is exported."""
+        units, guard, width = self.units, self.guard, len(self.guard.low)
+        sound = guard.readable(observations).all(1, keepdim=True)
+        last = guard.start
+        if state.shape[1]:
+            last = torch.where(state[:, 0, :width].isfinite(), state[:, 0, :width], last)
+        states = units.state(observations)
+        states = self.with_history(states if self.learns_constants else units.varied(states), state)
+        if units.discrete:
+            actions, given = self._choose_discrete(states, sound, last, mask)
+        else:
+            actions = given = guard.settle(units.user_action(self.choose(states)), sound, last)
+        if not state.shape[1]:
+            return actions, state
+        # With no action given, the one before is still in force.
+        step = torch.where(given.isnan(), state[:, 0, :width], given)
+        if self.lags:
+            step = torch.cat([step, torch.where(sound, observations, torch.nan)], 1)
+        return actions, torch.cat([step[:, None], state], 1)[:, :-1]
+
+    def _choose_discrete(
+        self, states: Tensor, sound: Tensor, last: Tensor, mask: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
+        """As whole numbers, and as a column of floats."""
+        guard = self.guard
+        if mask is None and not guard.narrows:
+            scores = self.choose(states)
+        else:
+            allowed = guard.allowed(last) if mask is None else guard.allowed(last) & mask
+            scores = torch.where(allowed, self.scores(states), -torch.inf)
+        given = guard.settle(self.units.user_action(scores)[:, None].float(), sound, last)
+        if mask is not None:
+            permitted = ((given == guard.numbers) & allowed).any(1, keepdim=True)
+            given = torch.where(permitted, given, torch.nan)
+        return torch.where(given.isnan(), NO_ACTION, given)[:, 0].long(), given
 
     def choose(self, states: Tensor) -> Tensor:
         """The same choice in the networks' units: within [−1, 1], or one-hot."""
         raise NotImplementedError
 
-    def act(self, observations: ArrayLike) -> np.ndarray:
-        """The action for one observation, or a row of actions for a batch of them."""
-        shape = self.units.state_shape
-        try:
-            array = np.asarray(observations, dtype=np.float32)
-        except (TypeError, ValueError) as error:
+    def scores(self, states: Tensor) -> Tensor:
+        """How it ranks the discrete actions, where its first choice may not be allowed."""
+        return self.choose(states)
+
+    def with_history(self, states: Tensor, state: Tensor) -> Tensor:
+        """What `choose` reads."""
+        return states
+
+    def blank_state(self, rows: int) -> Tensor:
+        """(rows, earlier steps, columns), the latest first, and NaN where nothing is known.
+
+        A step is its action, and then its observation if the policy reads any.
+        """
+        width = len(self.guard.low) + (self.units.state_shape[0] if self.lags else 0)
+        depth = max(self.lags, int(self.guard.rate_limited))
+        return self.guard.low.new_full((rows, depth, width), torch.nan)
+
+    def act(
+        self,
+        observations: ArrayLike,
+        *,
+        last_action: ArrayLike | None = None,
+        history: Sequence[tuple[ArrayLike, ArrayLike]] | None = None,
+        mask: ArrayLike | None = None,
+    ) -> Any:
+        """The action for one observation, or a row of actions for a batch of them.
+
+        `history` holds earlier observations with their actions, the oldest first. `mask` is true
+        for each discrete action that is allowed.
+        """
+        if self.lags and history is None:
             raise UserError(
-                "An observation is a row of numbers in the log's column order; "
-                "join a dict's values in that order."
-            ) from error
-        single = array.shape == shape or (array.ndim == 0 and shape == (1,))
-        if not single and array.shape[1:] != shape:
-            raise UserError(
-                f"The policy takes an observation of shape {shape}, or a batch of them; "
-                f"this has shape {array.shape}."
+                f"This policy reads its last {self.lags} steps. Use policy.controller(), or give "
+                "history=[(observation, action), ...], which is empty at the start."
             )
-        if not np.isfinite(array).all():
-            raise UserError("An observation holds NaN or infinity.")
-        batch = torch.tensor(array.reshape(-1, *shape), device=self.units.mean.device)
-        chunks = batch.split(self.rows_at_once())
-        with torch.no_grad():
-            actions = torch.cat([self(chunk) for chunk in chunks]).cpu().numpy()
-        return actions[0] if single else actions
+        if self.guard.rate_limited and last_action is None and not history:
+            raise UserError(
+                "This policy has limits.max_change. Use policy.controller(), or give last_action."
+            )
+        controller = self.controller(last_action)
+        controller.remember(list(history or ()))
+        return controller.step(observations, last_action=last_action, mask=mask)
+
+    def controller(self, last_action: ArrayLike | None = None) -> Controller:
+        """This policy with a memory: call its `step` once for each observation."""
+        return Controller(self, last_action)
 
     def cells(self) -> int:
         """About how many numbers acting on one state holds at a time."""

@@ -91,8 +91,8 @@ class Units(nn.Module):
         self.register_buffer("mean", torch.zeros(state_shape))
         self.register_buffer("spread", torch.ones(state_shape))
         if isinstance(space, BoxActions):
-            self.register_buffer("low", _rounded_inward(space.low, toward=space.high))
-            self.register_buffer("high", _rounded_inward(space.high, toward=space.low))
+            self.register_buffer("low", rounded_inward(space.low, toward=space.high))
+            self.register_buffer("high", rounded_inward(space.high, toward=space.low))
 
     @classmethod
     def fit(cls, log: Transitions, space: ActionSpace, gamma: float) -> "Units":
@@ -186,7 +186,7 @@ def _moments(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return mean, spread
 
 
-def _rounded_inward(bounds: tuple[float, ...], toward: tuple[float, ...]) -> Tensor:
+def rounded_inward(bounds: ArrayLike, toward: ArrayLike) -> Tensor:
     """float32's nearest value to 0.1 lies above it, and an action must not pass its bound."""
     exact, other = np.array(bounds), np.array(toward)
     rounded = exact.astype(np.float32)

@@ -17,7 +17,8 @@ _MOST_CHANGED = 0.05
 _MOST_MOVED = 0.025
 # A large change is worth a less exact fit: each limit grows by this share of the change intended.
 _SLACK = 0.25
-_STUDENT = 2.78  # 95% of five members' draws
+STUDENT = 2.78  # 95% of five members' draws
+RARE_BREACH, _GRACE = 0.01, 16  # of the steps; and steps
 _LEAST_GAIN = 0.1  # spreads of reward a step, that a wholly distrusted model must promise
 
 
@@ -64,39 +65,59 @@ class Trial(NamedTuple):
 
     returns: Tensor
     penalties: Tensor  # in the user's units
+    costs: Tensor  # of the limits on observations, likewise
     steps: Tensor
+    breaches: float  # the share of the steps that end beyond such a limit
+
+
+class Comparison(NamedTuple):
+    gain: Gain
+    breaches: float
+    old_breaches: float
+
+    def passes(self, margin: float = 1.0) -> bool:
+        """Limits come before return. `margin` is the share of the interval to be cleared."""
+        if self.old_breaches > RARE_BREACH / 2 and self.breaches < self.old_breaches / 2:
+            return True
+        kept = self.breaches <= max(self.old_breaches, RARE_BREACH / 2)
+        return kept and self.gain.value > margin * (self.gain.value - self.gain.low)
 
 
 class Trials:
     """Every policy meets the same starts, the same members and the same noise."""
 
     def __init__(
-        self, simulator: Simulator, starts: Tensor, steps: int, unit: float, rng: torch.Generator
+        self, simulator: Simulator, starts: Tensor, steps: int, rng: torch.Generator
     ) -> None:
-        self.simulator, self.starts, self.unit = simulator, simulator.model.each(starts), unit
+        self.simulator, self.starts = simulator, simulator.model.each(starts)
+        self.unit = simulator.rules.units.value.reward_spread
         self.noises = simulator.noise(rng, steps, *self.starts.shape[:2])
 
     @torch.no_grad()
     def of(self, act: Act) -> Trial:
         rollout = roll_out(self.simulator, act, self.starts, self.noises)
-        penalties = self.unit * rollout.total(rollout.penalties)
-        return Trial(rollout.total(rollout.rewards), penalties, rollout.reached().sum(1))
+        penalties, costs = (
+            self.unit * rollout.total(x) for x in (rollout.penalties, rollout.costs)
+        )
+        beyond = self.simulator.excess(rollout.contexts) > 0
+        # A start beyond a limit is no policy's fault, for a while.
+        excused = beyond.cumprod(1).bool() & (torch.arange(beyond.shape[1]) <= _GRACE)[:, None]
+        beyond, steps = (beyond & ~excused)[:, 1:], rollout.reached().sum(1)
+        breaches = float(rollout.total(beyond).sum() / steps.sum())
+        return Trial(rollout.total(rollout.rewards), penalties, costs, steps, breaches)
 
-    def gain(self, candidate: Trial, current: Trial) -> Gain:
+    def compare(self, candidate: Trial, current: Trial) -> Comparison:
         """The interval holds the members' spread and the starts', and the model's likely error."""
         gains = candidate.returns - current.returns
         among_starts = gains.mean(0).var(correction=0) / gains.shape[1]
-        half = float(_STUDENT * (gains.mean(1).var().nan_to_num() + among_starts / 2).sqrt())
+        half = float(STUDENT * (gains.mean(1).var().nan_to_num() + among_starts / 2).sqrt())
         # The current policy runs on this system already, so part of its risk is no new one.
         steps, distrust = float(candidate.steps.mean()), self.simulator.distrust
         new, old = (float(t.penalties.mean() / t.steps.mean()) for t in (candidate, current))
         half += steps * (max(new - old / 2, 0) + self.unit * _LEAST_GAIN * min(distrust, 1))
         value = float(gains.mean())
-        return Gain(value, value - half, value + half)
-
-
-def acting(policy: ConcavePolicy) -> Act:
-    return lambda states: policy.choose(policy.units.varied(states))
+        gain = Gain(value, value - half, value + half)
+        return Comparison(gain, candidate.breaches, current.breaches)
 
 
 def check_on_log(

@@ -26,6 +26,7 @@ class Proposal(NamedTuple):
     anchor_distance: float | None
     lower_bound: float | None  # on that distance
     unusualness: float  # of the state: 0 in the thick of the log, 1 beyond every logged row
+    safe: bool | None = None  # for the limits on observations, if there are any
 
 
 class Learner:
@@ -39,6 +40,7 @@ class Learner:
         self.queries: list[Query] = []
         self.asked = Batch.of(log, policy.units, np.arange(1))[:0]
         self.learned = 0  # from how many of the queries
+        self.supposed = 0
 
     @property
     def steps(self) -> int:
@@ -62,6 +64,13 @@ class Learner:
     def visit(self, observation: np.ndarray) -> None:
         """The system has been in this state, though nothing was asked there."""
 
+    def suppose(self, observation: np.ndarray, action: list[float] | int) -> None:
+        """That query has been proposed, so the next proposal should ask something else."""
+        self.supposed += 1
+
+    def observe(self, later: Transitions, told_before: int) -> None:
+        """Rows of a later log, which came after the query of that number."""
+
     def record(self, query: Query) -> None:
         units = self.policy.units
         self.queries.append(query)
@@ -79,9 +88,12 @@ class Learner:
         raise NotImplementedError
 
     def finalise(
-        self, run: Run = FinalFit.run, current: Policy | None = None
+        self, run: Run = FinalFit.run, current: Policy | None = None, new_limits: bool = False
     ) -> tuple[Policy, Verdict]:
-        """The adapted policy, and whether it should replace `current`, or else the offline one."""
+        """The adapted policy, and whether it should replace `current`, or else the offline one.
+
+        With `new_limits`, that was trained under others than those that the learner's policy has.
+        """
         raise NotImplementedError
 
     def state(self) -> dict[str, Any]:

@@ -18,10 +18,10 @@ from torch import Tensor
 
 from pgo2_lightning.dynamics.ensemble import Ensemble
 from pgo2_lightning.dynamics.networks import directional
+from pgo2_lightning.dynamics.rules import Rules
 from pgo2_lightning.dynamics.simulator import Outcome, Simulator
 from pgo2_lightning.policies.batch import Batch
 from pgo2_lightning.policies.concave import ConcavePolicy
-from pgo2_lightning.policies.units import Units
 from pgo2_lightning.queries.regression import Draw, Problem, draw
 
 MOST_QUERIES = 400  # the latest
@@ -31,6 +31,7 @@ _FINEST = 2e-3  # in typical steps, or in the reward's spread: no reading is tak
 # Log odds that a term is needed. Offsets and gains are the commonest changes, and a change of an
 # actuator is likelier than one that touches a single column.
 _LIKELY, _POSSIBLE, _RARE, _PER_OUTPUT = -1.0, -4.5, -7.0, -1.0
+_VARIED = 0.02  # standard deviations
 _LOCAL = 0.25  # the share of a reward's correction that may not hold far from the queries
 _SAME_PLACE = 0.3  # standard deviations, within which a query's ending counts
 
@@ -41,14 +42,15 @@ class Corrected(Simulator):
     def __init__(
         self,
         model: Ensemble,
-        units: Units,
+        rules: Rules,
         log: Batch,
         queries: Batch,
         generator: torch.Generator,
         embed: Embedding | None = None,
     ) -> None:
-        super().__init__(model, log, queries)
+        super().__init__(model, log, queries, rules)
         self.steps = steps = model.layout.steps(queries)[-MOST_QUERIES:]
+        self.asked, units = self.wide.steps(queries)[-MOST_QUERIES:], rules.units
         self._embed, self.unit = embed or self.places, units.value.reward_spread
         self._mean_reward = log.rewards.mean()
         self._zero = torch.zeros(units.action_size)
@@ -69,11 +71,12 @@ class Corrected(Simulator):
         moved = self.of_rewards.fitted.median(0).values.square().mean().sqrt()
         self.unsure_reward += _LOCAL * float(moved)
         self.misfit = max(self.misfit, self._unexplained())
-        self._asked = model.transitions_of(steps)
-        expected = model.ending(model.each(self._asked))
+        self._places = model.transitions_of(steps)
+        expected = model.ending(model.each(self._places))
         self.surprising_ends = steps.terminated.float() - expected
 
     def change(self, contexts: Tensor, actions: Tensor) -> Tensor:
+        contexts = self.layout.cut(contexts)
         terms, weights = self._terms(contexts, actions), self.of_changes
         shifts = self._actuator_terms(terms, contexts) @ weights.shared.view(
             len(terms), 1, -1, actions.shape[-1]
@@ -89,7 +92,7 @@ class Corrected(Simulator):
         reward = shifted + self.unit * (terms @ weights.own.mT)[..., 0]
         ending = self.model.ending(transitions)
         if self.surprising_ends.abs().amax() > 0.5:
-            apart = torch.cdist(transitions, self.model.each(self._asked)) / _SAME_PLACE
+            apart = torch.cdist(transitions, self.model.each(self._places)) / _SAME_PLACE
             near = (-apart.square() / 2).exp()
             news = (near @ self.surprising_ends[..., None])[..., 0] / (near.sum(-1) + 0.5)
             ending = (ending + news).clamp(0, 1)
@@ -139,6 +142,9 @@ class Corrected(Simulator):
             (layout.modelled, _POSSIBLE),
             (_WAVES, _RARE),
         )
+        # A column that the queries did not vary could only stand in for an offset.
+        varied = layout.read(steps.contexts).std(0, correction=0) / _VARIED
+        odds[-layout.modelled - _WAVES : -_WAVES] += 2 * varied.clamp(1e-3, 1).log()
         by_actuator = odds[:, None].repeat(1, layout.actions).fill_diagonal_(_LIKELY).flatten()
         by_output = torch.cat([_odds((1, _LIKELY), (layout.history, _RARE)), odds]) + _PER_OUTPUT
         problem = Problem(own, shared.flatten(-2), by_output, by_actuator, errors, noise.T)
@@ -152,6 +158,7 @@ class Corrected(Simulator):
             gradient = torch.autograd.grad(plain.sum(), rows)[0] / self.unit
         own = self._reward_terms(rows.detach(), plain.detach())[:, None]
         errors = (self.steps.rewards - plain.detach())[:, None] / self.unit
+        errors = errors * (self.rules.formula is None)
         noise = _noise(self.model.residuals[:, -1:] / self.unit)
         odds = _odds((2, _LIKELY), (own.shape[-1] - 2 - _WAVES, _POSSIBLE), (_WAVES, _RARE))
         moved = _odds((rows.shape[-1], _POSSIBLE))

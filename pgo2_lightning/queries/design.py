@@ -5,9 +5,9 @@ from torch import Tensor
 
 from pgo2_lightning.policies.batch import Batch
 from pgo2_lightning.policies.concave import ConcavePolicy
+from pgo2_lightning.queries.correction import MOST_QUERIES
 
 _NOISE = 0.05  # of an answer, as a share of the prior's variance
-_MOST_QUERIES = 400  # the latest
 
 
 @torch.no_grad()
@@ -18,7 +18,7 @@ def most_informative(
 
     var is what the queries so far leave of the prior variance of a correction's terms.
     """
-    asked, states = asked[-_MOST_QUERIES:], state.expand(len(candidates), -1)
+    asked, states = asked[-MOST_QUERIES:], state.expand(len(candidates), -1)
     places = torch.cat([asked.states, states]), torch.cat([asked.actions, candidates])
     kernel, known = _kernel(*(part.double() for part in places)), len(asked)
     cross = kernel[:known, known:]

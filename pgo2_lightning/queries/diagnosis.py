@@ -14,13 +14,13 @@ from pgo2_lightning.dynamics.simulator import Act, Simulator
 from pgo2_lightning.evaluation.modelled import roll_out
 from pgo2_lightning.policies.batch import Batch
 from pgo2_lightning.policies.units import Units
+from pgo2_lightning.queries.acceptance import STUDENT
 from pgo2_lightning.queries.correction import Corrected
 from pgo2_lightning.queries.entries import Columns
 
 _VISIBLE = 0.02  # in typical steps, or in the rewards' spread: anything less is no change
 _WILD = 6.0  # times the other queries' errors
 _MOST_SLIPS = 0.1  # of the queries; more outliers than that show something unmodelled
-_SURE = 2.78  # standard deviations of the members
 _NUDGE = 0.05
 MOST_FINDINGS = 8
 
@@ -37,29 +37,30 @@ class Names(NamedTuple):
         actions: Sequence[str] = columns.action_names
         if isinstance(space := units.space, DiscreteActions):
             actions = [f"{actions[0]}={space.start + index}" for index in range(space.count)]
+        if coded := log.codebook.action_values:
+            names = log.codebook.action_columns
+            actions = [",".join(map("{}={}".format, names, values)) for values in coded]
         return cls(columns.observation_names, actions)
 
 
-def without_slips(
-    fit: Callable[[Batch], Corrected], queries: Batch
-) -> tuple[Corrected, Tensor, list[int]]:
-    """The model as the sound queries correct it; which those are; and the suspects' numbers."""
+def without_slips(fit: Callable[[Batch], Corrected], queries: Batch) -> tuple[Corrected, list[int]]:
+    """The model as the sound queries correct it, and the suspects' places."""
     corrected = fit(queries)
     cells = _outliers(corrected)
     cells = pad(cells, (0, 0, len(queries) - len(cells), 0))
     wild, reach = cells.any(1), corrected.layout.lags + 1
     numbers, readings, rewards = (
-        (rows.nonzero()[:, 0] + 1).tolist() for rows in (wild, cells[:, :-1].any(1), cells[:, -1])
+        rows.nonzero()[:, 0].tolist() for rows in (wild, cells[:, :-1].any(1), cells[:, -1])
     )
     most = min(_MOST_SLIPS * len(queries) + reach + 1, len(queries) - 1)
     if len(rewards) > most:
         corrected.misfit = max(corrected.misfit, 1.0)
-        return corrected, torch.ones_like(wild), rewards
+        return corrected, rewards
     if not numbers or len(numbers) > most:
-        return corrected, torch.ones_like(wild), []
+        return corrected, []
     # A wrong reading also spoils the next queries, which begin with it or have it as history.
     suspects = [n for n in numbers if not any(0 < n - other <= reach for other in readings)]
-    return fit(queries[(~wild).nonzero()[:, 0]]), ~wild, suspects
+    return fit(queries[(~wild).nonzero()[:, 0]]), suspects
 
 
 def _outliers(corrected: Corrected) -> Tensor:
@@ -92,7 +93,7 @@ def findings(corrected: Corrected, changed: Tensor, units: Units, names: Names) 
     causes = [*names.actions, *columns]
     old, new = (_effects(corrected, model) for model in (corrected.model, corrected))
     shift = (new - old).mean(2)
-    sure = shift.mean(1).abs() > _SURE * shift.std(1).nan_to_num() + _VISIBLE
+    sure = shift.mean(1).abs() > STUDENT * shift.std(1).nan_to_num() + _VISIBLE
     sizes = shift.mean(1).abs() * (sure & changed[:-1])
     sizes, found = sizes * (sizes > sizes.max() / 4), []
     for place in sizes.flatten().argsort(descending=True)[: int((sizes > 0).sum())].tolist():
@@ -154,7 +155,7 @@ def _effects(corrected: Corrected, model: Simulator | Ensemble) -> Tensor:
 @torch.no_grad()
 def cost_of_queries(corrected: Corrected, act: Act) -> float:
     """What that policy would have earned from the same starts with the same luck, less theirs."""
-    steps = corrected.steps
+    steps = corrected.asked
     first = torch.cat([torch.tensor([True]), steps.age[1:] == 0])
     episode = first.cumsum(0) - 1
     place = torch.arange(len(steps)) - first.nonzero()[episode, 0]

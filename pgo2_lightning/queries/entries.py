@@ -1,13 +1,14 @@
 """Checking the numbers that a user enters against a run's columns and action space."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from math import prod
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from pgo2_lightning.data.codebook import Codebook
 from pgo2_lightning.data.spaces import ActionSpace, BoxActions, DiscreteActions, space_of
 from pgo2_lightning.errors import UserError, unknown_name
 
@@ -23,12 +24,14 @@ class Columns:
     observation_names: tuple[str, ...]
     action_names: tuple[str, ...]
     space: ActionSpace
+    codebook: Codebook = field(default_factory=Codebook)  # the names above are the coded ones
 
     @classmethod
     def of(cls, spaces: Mapping[str, Any]) -> "Columns":
         """From the content of a run's spaces.json."""
         space, shape = space_of(spaces["actions"]), tuple(spaces["observation_shape"])
-        return cls.named(shape, spaces["observation_names"], spaces["action_names"], space)
+        columns = cls.named(shape, spaces["observation_names"], spaces["action_names"], space)
+        return replace(columns, codebook=Codebook.from_dict(spaces.get("codebook")))
 
     @classmethod
     def named(
@@ -43,10 +46,21 @@ class Columns:
         observations = _names(observation_names, "obs", prod(shape))
         return cls(shape, observations, _names(action_names, "action", width), space)
 
-    def observation(self, values: Values, what: str = "The observation") -> list[Any]:
+    @property
+    def users_observation_names(self) -> tuple[str, ...]:
+        return self.codebook.observation_columns if self.codebook else self.observation_names
+
+    @property
+    def users_action_names(self) -> tuple[str, ...]:
+        return self.codebook.action_columns if self.codebook.codes_actions else self.action_names
+
+    def observation(self, values: Any, what: str = "The observation") -> list[Any]:
+        values = self.codebook.encode_observation(values) if self.codebook else values
         return row(values, self.observation_names, what).reshape(self.observation_shape).tolist()
 
     def action(self, values: Values, what: str = "The action") -> list[float] | int:
+        if self.codebook.codes_actions:
+            return self.codebook.encode_action(values)
         action, space = row(values, self.action_names, what), self.space
         if isinstance(space, DiscreteActions):
             last = space.start + space.count - 1
@@ -67,11 +81,22 @@ class Columns:
                 )
         return action.clip(space.low, space.high).tolist()
 
-    def named_observation(self, observation: ArrayLike) -> dict[str, float]:
+    def named_observation(self, observation: ArrayLike) -> dict[str, Any]:
+        if self.codebook:
+            return self.codebook.decode_observation(np.ravel(observation))
         return dict(zip(self.observation_names, np.ravel(observation).tolist(), strict=True))
 
-    def named_action(self, action: ArrayLike) -> dict[str, float]:
+    def named_action(self, action: ArrayLike) -> dict[str, Any]:
+        if self.codebook.codes_actions:
+            return self.codebook.decode_action(np.ravel(action).item())
         return dict(zip(self.action_names, np.ravel(action).tolist(), strict=True))
+
+    def users_action(self, action: list[float] | int) -> Any:
+        """A coded one as its text, or as its columns' values."""
+        if not self.codebook.codes_actions:
+            return action
+        values = list(self.named_action(action).values())
+        return values if len(values) > 1 else values[0]
 
 
 def row(values: Values, names: Sequence[str], what: str, absent: float | None = None) -> np.ndarray:
@@ -112,7 +137,8 @@ def same(first: Any, second: Any) -> bool:
 
 def shown(values: Any) -> str:
     """As the command line takes them, to float32's seven digits."""
-    return ",".join(f"{value:.7g}" for value in np.ravel(values).tolist())
+    cells = np.asarray(values, dtype=object).ravel()
+    return ",".join(cell if isinstance(cell, str) else f"{cell:.7g}" for cell in cells)
 
 
 def _names(logged: Sequence[str], stem: str, count: int) -> tuple[str, ...]:

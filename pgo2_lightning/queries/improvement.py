@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, mse_loss, one_hot
 
 from pgo2_lightning.dynamics.simulator import Act, Simulator
-from pgo2_lightning.evaluation.modelled import Rollout, roll_out
+from pgo2_lightning.evaluation.modelled import Rollout, roll_out, states_for
 from pgo2_lightning.policies.concave import ConcavePolicy
 from pgo2_lightning.seeding import derive_seed, stream
 
@@ -50,16 +50,16 @@ class ActorCritic:
         self.actor_adam, self.critic_adam, self.q_adam = (
             torch.optim.Adam(parameters, _RATE, betas=(0.8, 0.95), fused=True)
             for parameters in (
-                self.network.group("prior"),
+                self.policy.prior_parameters(),
                 self.critic.parameters(),
                 self.network.group("q", "value"),
             )
         )
         self.contexts = self._starts()
 
-    def act(self, states: Tensor) -> Tensor:
+    def act(self, contexts: Tensor) -> Tensor:
         """μ's own choice."""
-        outputs = self._outputs(states)
+        outputs = self.simulator.admitted(contexts, self._outputs(contexts))
         if self.units.discrete:
             return one_hot(outputs.argmax(-1), outputs.shape[-1]).float()
         return outputs.clamp(-1, 1)
@@ -67,14 +67,14 @@ class ActorCritic:
     def frozen(self) -> Act:
         """`act`, as it is now."""
         twin = copy.copy(self)
-        twin.network = copy.deepcopy(self.network).requires_grad_(False)
+        twin.policy = copy.deepcopy(self.policy).requires_grad_(False)
         return twin.act
 
-    def imitate(self, states: Tensor, actions: Tensor, progress: float) -> Tensor:
+    def imitate(self, contexts: Tensor, actions: Tensor, progress: float) -> Tensor:
         """One update of μ toward those actions."""
         self.actor_adam.param_groups[0]["lr"] = _RATE * min(1 - progress, 15 * progress)
-        rows = torch.randint(len(states), (_ROWS,), generator=self.generator)
-        outputs = self._outputs(states[rows])
+        rows = torch.randint(len(contexts), (_ROWS,), generator=self.generator)
+        outputs = self._outputs(contexts[rows])
         loss = (cross_entropy if self.units.discrete else mse_loss)(outputs, actions[rows])
         self.actor_adam.zero_grad()
         loss.backward()
@@ -87,9 +87,9 @@ class ActorCritic:
         self.critic_adam.param_groups[0]["lr"] = _RATE * max(1 - progress, 0.1)
         outputs: list[Tensor] = []
 
-        def explore(states: Tensor) -> Tensor:
-            outputs.append(self._outputs(states))
-            return self._sampled(outputs[-1], _EXPLORATION * (1 - progress) ** 2)
+        def explore(contexts: Tensor) -> Tensor:
+            outputs.append(self._outputs(contexts))
+            return self._sampled(contexts, outputs[-1], _EXPLORATION * (1 - progress) ** 2)
 
         rollout = self._roll_out(explore, self.contexts, self.horizon)
         returns = self._returns(rollout)
@@ -109,8 +109,7 @@ class ActorCritic:
         with torch.no_grad():
             rollout = self._roll_out(self._varied, contexts, 1)
             returns = self._returns(rollout).flatten()
-        states = self.units.varied(contexts.flatten(0, 1)[:, : self.simulator.layout.states])
-        objective = self.network.objective(self.network.encode(states))
+        objective = self.policy.objective(states_for(self.policy, contexts.flatten(0, 1)))
         loss = mse_loss(objective.q(rollout.actions.flatten(0, 2)[:, None]).flatten(), returns)
         with torch.no_grad():
             if self.units.discrete:
@@ -127,25 +126,26 @@ class ActorCritic:
         noises = self.simulator.noise(self.generator, steps, *starts.shape[:2])
         return roll_out(self.simulator, act, starts, noises)
 
-    def _outputs(self, states: Tensor) -> Tensor:
-        return self.network.prior_path(self.network.encode(self.units.varied(states)))[:, :-1]
+    def _outputs(self, contexts: Tensor) -> Tensor:
+        return self.policy.prior_outputs(states_for(self.policy, contexts))
 
-    def _sampled(self, outputs: Tensor, spread: float) -> Tensor:
+    def _sampled(self, contexts: Tensor, outputs: Tensor, spread: float) -> Tensor:
         """An action through which a gradient passes, even if it is one-hot or on a bound."""
         if self.units.discrete:
-            chances = outputs.softmax(-1)
+            chances = self.simulator.admitted(contexts, outputs).softmax(-1)
             drawn = torch.multinomial(chances, 1, generator=self.generator)[:, 0]
             return one_hot(drawn, chances.shape[-1]) + chances - chances.detach()
         actions = outputs + spread * torch.randn(outputs.shape, generator=self.generator)
-        return actions.clamp(-1, 1) + 0.1 * (actions.abs() > 1) * (actions - actions.detach())
+        actions = actions.clamp(-1, 1) + 0.1 * (actions.abs() > 1) * (actions - actions.detach())
+        return self.simulator.admitted(contexts, actions)
 
-    def _varied(self, states: Tensor) -> Tensor:
-        return self._sampled(self.act(states), _Q_SPREAD)
+    def _varied(self, contexts: Tensor) -> Tensor:
+        return self._sampled(contexts, self.act(contexts), _Q_SPREAD)
 
     def _returns(self, rollout: Rollout) -> Tensor:
         """λ-returns of the pessimistic reward, in the critic's units."""
         scale = self.units.value
-        rewards = rollout.rewards - scale.reward_spread * rollout.penalties
+        rewards = rollout.rewards - scale.reward_spread * (rollout.penalties + rollout.costs)
         rewards = (rewards - (1 - scale.gamma) * scale.offset) / scale.scale
         rewards = rewards - scale.gamma * rollout.endings * scale.offset / scale.scale
         values, carried = self.target(rollout.contexts[:, 1:])[..., 0], 1 - rollout.endings
@@ -162,7 +162,7 @@ class ActorCritic:
         gradients = (
             gradients / sizes.clamp(min=sizes.quantile(_USUAL_GRADIENT) + 1e-20)
         ).nan_to_num()
-        outputs = self._outputs(contexts[:, : self.simulator.layout.states])
+        outputs = self._outputs(contexts)
         excess = outputs.abs() - (_FARTHEST_LOGIT if self.units.discrete else _FARTHEST_ACTION)
         self.actor_adam.zero_grad()
         loss = (_SATURATION * excess.relu().square() - outputs * gradients).sum(-1).mean()

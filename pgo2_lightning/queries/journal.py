@@ -8,7 +8,7 @@ from pgo2_lightning.errors import UserError
 from pgo2_lightning.files import read_json, write_json
 from pgo2_lightning.queries.pictures import Picture
 
-FORMAT = 1
+FORMAT = 2
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,8 @@ class Query:
     # The learner's checkpoint is keyed on a query's repr, so bookkeeping stays out of it.
     proposed: list[float] | int | None = field(default=None, repr=False, compare=False)  # by `ask`
     told_at: str | None = field(default=None, repr=False, compare=False)
+    last_action: list[float] | int | None = field(default=None, repr=False, compare=False)
+    discarded: bool = field(default=False, repr=False, compare=False)  # spent, and of no use
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,8 @@ class Pending:
     anchor: dict[str, Any] | None  # as shown to the user
     unusualness: float
     prefers_reset: bool
+    safe: bool | None = None  # for the limits on observations, if there are any
+    last_action: list[float] | int | None = None  # if the user gave one
 
 
 @dataclass
@@ -51,7 +55,7 @@ class Journal:
     path: Path
     queries: list[Query] = field(default_factory=list)
     environment: list[Any] | None = None  # a simulator's state after the last query
-    # Proposals for the next query. The last stands, but someone may have acted on any of them.
+    # For the next queries. The last of each stands, but someone may have acted on any of them.
     pending: list[Pending] = field(default_factory=list)
     corrected: list[Query] = field(default_factory=list)  # as they stood before each correction
 
@@ -70,6 +74,13 @@ class Journal:
             )
         except (KeyError, TypeError) as error:
             raise UserError(f"{path} is damaged: {error}") from error
+
+    @property
+    def sound(self) -> list[Query]:
+        return [query for query in self.queries if not query.discarded]
+
+    def proposals(self, number: int) -> list[Pending]:
+        return [entry for entry in self.pending if entry.number == number]
 
     def save(self) -> None:
         self.pending = [entry for entry in self.pending if entry.number > len(self.queries)]

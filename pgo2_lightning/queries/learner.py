@@ -5,9 +5,11 @@ from typing import Any
 
 import numpy as np
 from torch import Tensor
+from torch.quasirandom import SobolEngine
 
 from pgo2_lightning import ranks
 from pgo2_lightning.data.spaces import BoxActions
+from pgo2_lightning.data.transitions import Transitions
 from pgo2_lightning.losses.config import MetricConfig
 from pgo2_lightning.networks.encoders import is_image
 from pgo2_lightning.policies.batch import Batch
@@ -32,6 +34,7 @@ from pgo2_lightning.seeding import derive_seed, stream
 from pgo2_lightning.solvers.config import SolverConfig
 
 _MOST_IMAGES = 10_000
+_OTHERS = 16  # actions to try, where the one wanted is not safe
 
 
 class OnlineLearner(Learner):
@@ -84,15 +87,18 @@ class OnlineLearner(Learner):
             low = np.array(space.low) if low is None else low
             high = np.array(space.high) if high is None else high
         else:
-            choices = np.array(allowed or range(space.start, space.start + space.count))
+            choices = np.array(
+                allowed := allowed or [*range(space.start, space.start + space.count)]
+            )
             if self.config.avoid_repeats:
                 choices = (
                     self.planner.worth_asking(observation, choices - space.start) + space.start
                 )
-        rng = np.random.default_rng(derive_seed(self.seed, "strategy", len(self.queries)))
+        count = len(self.queries) + self.supposed
+        rng = np.random.default_rng(derive_seed(self.seed, "strategy", count))
         context = QueryContext(
             *(observation, choices, low, high, self.policy, self.log, tuple(self.queries), rng),
-            *(self.anchors, self.support, self.offline),
+            *(self.anchors, self.support, self.offline, self.planner.history(observation)),
         )
         choice = self.strategy.choose(context)
         choice = choice if isinstance(choice, Choice) else Choice(choice)
@@ -100,9 +106,36 @@ class OnlineLearner(Learner):
         if low is not None and high is not None and self.config.avoid_repeats:
             varied = self.planner.vary(observation, *map(units.action_of, (action, low, high)))
             action = units.user_action(varied).cpu().numpy().astype(float).clip(low, high)
+        safe = None
+        if self.offline.guard.limits.on_observations:
+            action, safe = self._shielded(observation, action, low, high, allowed)
         unusualness = self.support.unusualness(units.state_of(observation))
         row = None if choice.anchor_row is None else choice.anchor_row * self._stride
-        return Proposal(action.tolist(), row, *choice[2:], unusualness)
+        return Proposal(action.tolist(), row, *choice[2:], unusualness, safe)
+
+    def _shielded(
+        self, observation: np.ndarray, action: np.ndarray, low: Any, high: Any, allowed: Any
+    ) -> tuple[np.ndarray, bool]:
+        """Where no action is safe: as near to the fallback as may be, or else the least risky."""
+        units, fallback = self.offline.units, self.offline.guard.limits.fallback
+        if units.discrete:
+            others = np.array(allowed)
+        else:
+            shares = SobolEngine(len(low), scramble=True, seed=0).draw(_OTHERS - 2).numpy()
+            others = np.concatenate([[low, high], low + shares * (high - low)])
+        chosen, safe = self.planner.shield(observation, *map(units.action_of, (action, others)))
+        action = units.user_action(chosen).cpu().numpy()
+        if not safe and fallback:
+            nearest = others[np.abs(others - fallback).argmin()] if units.discrete else fallback
+            action = np.asarray(nearest)
+        return (action if units.discrete else np.clip(np.array(action, float), low, high)), safe
+
+    def suppose(self, observation: np.ndarray, action: list[float] | int) -> None:
+        super().suppose(observation, action)
+        self.planner.suppose(observation, self.offline.units.action_of(action))
+
+    def observe(self, later: Transitions, told_before: int) -> None:
+        self.planner.observe(later, told_before)
 
     def prefers_reset(self, observation: np.ndarray) -> bool:
         if not self.queries or not self.config.avoid_repeats:
@@ -133,16 +166,18 @@ class OnlineLearner(Learner):
         self.anchors.forget()
         return self.update(self.asked[: self.learned], generator)
 
-    def finalise(self, run: Run = FinalFit.run, current: Policy | None = None) -> Candidate:
+    def finalise(
+        self, run: Run = FinalFit.run, current: Policy | None = None, new_limits: bool = False
+    ) -> Candidate:
         self._fit_steps = 0
 
         def counted(fit: FinalFit) -> None:
             self._fit_steps += fit.steps
             run(fit)
 
-        if self.config.final_fit == "lessons":
+        if self.config.final_fit == "lessons" or new_limits:
             rival = current if isinstance(current, ConcavePolicy) else self.offline
-            policy, verdict = self.planner.adapt(self.policy, rival, counted)
+            policy, verdict = self.planner.adapt(self.policy, rival, counted, new_limits)
         else:
             policy, verdict = self._as_printed(counted)
         verdict = verdict if self.config.guard else verdict.unguarded()

@@ -5,32 +5,62 @@ import copy
 import torch
 from torch import Tensor
 
-from pgo2_lightning.dynamics.simulator import Simulator
+from pgo2_lightning import ranks
+from pgo2_lightning.dynamics.simulator import Act, Simulator
 from pgo2_lightning.dynamics.steps import Steps
+from pgo2_lightning.evaluation.modelled import acting
 from pgo2_lightning.policies.concave import ConcavePolicy
-from pgo2_lightning.queries.acceptance import Gain, Trials, acting
+from pgo2_lightning.queries.acceptance import Comparison, Trials
+from pgo2_lightning.queries.correction import Corrected
 from pgo2_lightning.queries.final_fit import FinalFit
 from pgo2_lightning.queries.improvement import ActorCritic
-from pgo2_lightning.seeding import stream
+from pgo2_lightning.queries.modelling import Modelling
+from pgo2_lightning.seeding import derive_seed, stream
 
 _STARTS, _SHORTEST, _LONGEST = 48, 32, 200  # of the trials' rollouts
 _IMITATED = 4096  # states from each pool
 _IMITATION, _IMPROVEMENT = 0.2, 0.8  # the shares of the steps at which each stage ends
 
 
+def fit_in(
+    simulator: Simulator,
+    modelling: Modelling,
+    policy: ConcavePolicy,
+    offline: ConcavePolicy,
+    steps: int,
+    history: int = 0,
+    began_outside: bool = False,
+) -> "ModelFit":
+    """Rollouts start in the log and at its episodes' starts, and likewise among any queries."""
+    logged, lags, seed = simulator.wide.steps(modelling.rows), simulator.wide.lags, modelling.seed
+    pools, elsewhere = [*2 * [logged.contexts], episode_starts(logged, lags)], None
+    if isinstance(simulator, Corrected):
+        asked = simulator.asked
+        whole = asked.contexts[asked.age >= min(lags, int(asked.age.max()))]
+        pools = [*pools[1:], whole, episode_starts(asked, lags)]
+        elsewhere = pools[-1] if began_outside else None
+    if (history := history or modelling.history) and not policy.lags:
+        policy, layout = copy.deepcopy(policy), simulator.layout
+        with torch.random.fork_rng(devices=[]):
+            torch.manual_seed(derive_seed(seed, "recall"))
+            recall = policy.add_recall(history, layout.modelled)
+        for name, buffer in recall.named_buffers():
+            buffer.copy_(layout.get_buffer(name))
+    trials = trials_in(simulator, logged, seed, elsewhere)
+    return ModelFit(policy, offline, trials, pools, steps, modelling.config.horizon, seed)
+
+
 def trials_in(
-    simulator: Simulator, logged: Steps, elsewhere: Tensor, unit: float, seed: int
+    simulator: Simulator, logged: Steps, seed: int, elsewhere: Tensor | None = None
 ) -> Trials:
     """Episodes as long as the log's. Half begin `elsewhere`, if the system has begun there."""
     generator = stream(seed, "trials")
     steps = min(max(int(logged.age.max()) + 1, _SHORTEST), _LONGEST)
-    pools = [
-        episode_starts(logged, simulator.layout.lags),
-        *([elsewhere] if len(elsewhere) else []),
-    ]
+    pools = [episode_starts(logged, simulator.wide.lags)]
+    pools += [] if elsewhere is None else [elsewhere]
     orders = [torch.randperm(max(len(pool), _STARTS), generator=generator) for pool in pools]
     starts = [p[o[: _STARTS // len(pools)] % len(p)] for p, o in zip(pools, orders, strict=True)]
-    return Trials(simulator, torch.cat(starts), steps, unit, generator)
+    return Trials(simulator, torch.cat(starts), steps, generator)
 
 
 def episode_starts(steps: Steps, lags: int) -> Tensor:
@@ -60,16 +90,15 @@ class ModelFit(FinalFit):
         self.learner = learner = ActorCritic(policy, trials.simulator, pools, horizon, seed)
         self.optimizer = learner.actor_adam
         self.imitated, self.improved = round(_IMITATION * steps), round(_IMPROVEMENT * steps)
-        self.best = -torch.inf, copy.deepcopy(learner.network.state_dict())
-        contexts = torch.cat([pool[:: len(pool) // _IMITATED + 1] for pool in pools])
-        self.states = contexts[:, : trials.simulator.layout.states]
+        self.best = -torch.inf, copy.deepcopy(learner.policy.state_dict())
+        self.contexts = torch.cat([pool[:: len(pool) // _IMITATED + 1] for pool in pools])
         with torch.no_grad():
-            self.actions = acting(offline)(self.states)
+            self.actions = self._acting(offline)(self.contexts)
 
     def step(self, step: int) -> Tensor:
         done, learner = step + 1, self.learner
         if done <= self.imitated:
-            loss = learner.imitate(self.states, self.actions, done / self.imitated)
+            loss = learner.imitate(self.contexts, self.actions, done / self.imitated)
             if done == self.imitated and learner.simulator.distrust:
                 learner.simulator.anchor = learner.frozen()
         elif done <= self.improved:
@@ -78,18 +107,21 @@ class ModelFit(FinalFit):
             if self.improved - done in (count // 2, count // 4, 0):
                 self._checkpoint()
             if done == self.improved:
-                learner.network.load_state_dict(self.best[1])
+                learner.policy.load_state_dict(self.best[1])
         else:
             loss = learner.fit_q((done - self.improved) / (self.steps - self.improved))
         if done == self.steps:
             self.policy.load_state_dict(learner.policy.state_dict())
         return loss
 
-    def gain_over(self, current: ConcavePolicy) -> Gain:
-        policies = self.learner.policy, current
-        return self.trials.gain(*(self.trials.of(acting(policy)) for policy in policies))
+    def compared_with(self, current: ConcavePolicy) -> Comparison:
+        trials = (self.trials.of(self._acting(policy)) for policy in (self.learner.policy, current))
+        return ranks.gather(self.trials.compare(*trials))[0]  # machines may round differently
+
+    def _acting(self, policy: ConcavePolicy) -> Act:
+        return acting(copy.deepcopy(policy).cpu(), self.trials.simulator)
 
     def _checkpoint(self) -> None:
         trial = self.trials.of(self.learner.act)
-        if (score := float((trial.returns - trial.penalties).mean())) >= self.best[0]:
-            self.best = score, copy.deepcopy(self.learner.network.state_dict())
+        if (score := float((trial.returns - trial.penalties - trial.costs).mean())) >= self.best[0]:
+            self.best = score, copy.deepcopy(self.learner.policy.state_dict())

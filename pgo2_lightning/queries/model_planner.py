@@ -5,33 +5,42 @@ from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
-import torch
 from torch import Tensor
 from torch.quasirandom import SobolEngine
 
 from pgo2_lightning import ranks
+from pgo2_lightning.data.transitions import Transitions
 from pgo2_lightning.dynamics.ensemble import Ensemble
 from pgo2_lightning.dynamics.simulator import Simulator
+from pgo2_lightning.dynamics.steps import Steps
 from pgo2_lightning.dynamics.trend import Trend
+from pgo2_lightning.evaluation.modelled import acting
 from pgo2_lightning.policies.batch import Batch
 from pgo2_lightning.policies.concave import ConcavePolicy
 from pgo2_lightning.queries import diagnosis
-from pgo2_lightning.queries.acceptance import Diagnosis, Gain, Verdict, acting, check_on_log
+from pgo2_lightning.queries.acceptance import (
+    RARE_BREACH,
+    Comparison,
+    Diagnosis,
+    Verdict,
+    check_on_log,
+)
 from pgo2_lightning.queries.afterstates import AfterstatePlanner
 from pgo2_lightning.queries.config import OnlineConfig
 from pgo2_lightning.queries.correction import Corrected, by_pseudometric, too_wide
 from pgo2_lightning.queries.design import most_informative
+from pgo2_lightning.queries.evidence import FEWEST, Evidence
 from pgo2_lightning.queries.final_fit import Run
 from pgo2_lightning.queries.journal import Query
-from pgo2_lightning.queries.model_fit import ModelFit, episode_starts, trials_in
+from pgo2_lightning.queries.model_fit import fit_in
 from pgo2_lightning.queries.modelling import Modelling
 from pgo2_lightning.queries.planner import Candidate, Planner
 from pgo2_lightning.queries.route_planner import RoutePlanner
+from pgo2_lightning.queries.shield import Shield
 from pgo2_lightning.queries.support import Support
 from pgo2_lightning.seeding import derive_seed, stream
 
 _CANDIDATES = 64
-_FEWEST = 5  # queries
 
 
 class ModelPlanner(Planner):
@@ -49,7 +58,8 @@ class ModelPlanner(Planner):
     ) -> None:
         super().__init__(offline, config, seed)
         self.log, self.queries, self.support, self.names = log, log[:0], support, names
-        self.modelling = modelling
+        self.modelling, self.evidence = modelling, Evidence()
+        self.proposed = self.queries  # and those whose results are not yet known
         self.outside: list[bool] = []  # of the log, for each query
         parts = offline, config, seed, log, support, lambda: self.trend
         self.afterstates = AfterstatePlanner(*parts)
@@ -67,13 +77,44 @@ class ModelPlanner(Planner):
         self.routes.visit(self.offline.units.state_of(observation))
 
     def record(self, query: Query, so_far: Batch) -> None:
-        self.queries = so_far
+        self.queries = self.proposed = so_far
+        self.evidence.queries.append(query)
         self.outside.append(not self.support.covers(so_far.states[-1:]))
         self.routes.record(so_far)
 
+    def observe(self, later: Transitions, told_before: int) -> None:
+        self.evidence.later, self.evidence.told_before = later, told_before
+
+    def suppose(self, observation: np.ndarray, action: Tensor) -> None:
+        state = self.offline.units.state_of(observation)
+        self.proposed += replace(self.log[:1], states=state, actions=action[None])
+
+    def history(self, observation: np.ndarray) -> Tensor:
+        if not self.offline.lags:
+            return super().history(observation)
+        contexts = self._now(observation).contexts
+        return contexts[:, self.model.layout.states :].to(self.log.states.device)
+
+    def shield(
+        self, observation: np.ndarray, action: Tensor, others: Tensor
+    ) -> tuple[Tensor, bool]:
+        simulator = self.modelling.present(self.evidence)
+        policy = acting(copy.deepcopy(self.offline).cpu(), simulator)
+        generator = stream(self.seed, "shield", len(self.queries))
+        horizon, now = self.modelling.config.horizon, self._now(observation)
+        shield = Shield(simulator, policy, now, horizon, generator)
+        chosen, safe = ranks.gather(shield.choose(action.cpu(), others.cpu()))[0]
+        return chosen.to(action.device), safe
+
+    def _now(self, observation: np.ndarray) -> Steps:
+        layout = self.model.layout.deepened(self.modelling.rules.lags)
+        return layout.steps(self.evidence.up_to(observation, self.modelling.units, layout.lags))[
+            -1:
+        ]
+
     def worth_asking(self, observation: np.ndarray, allowed: np.ndarray) -> np.ndarray:
         state, every = self.offline.units.state_of(observation), self.offline.network.every_action()
-        best = most_informative(self.offline, state, every[0, allowed], self.queries)
+        best = most_informative(self.offline, state, every[0, allowed], self.proposed)
         return np.array([int(best.argmax())])
 
     def vary(self, observation: np.ndarray, action: Tensor, low: Tensor, high: Tensor) -> Tensor:
@@ -81,33 +122,45 @@ class ModelPlanner(Planner):
         if self.routes.steers(state):
             return self.routes.steer(state, action).clamp(low, high)
         centre = self.afterstates.steer(state, action, self.queries, self.outside).clamp(low, high)
-        seed = derive_seed(self.seed, "candidates", len(self.queries))
+        seed = derive_seed(self.seed, "candidates", len(self.proposed))
         shares = SobolEngine(len(action), scramble=True, seed=seed).draw(_CANDIDATES).to(action)
         radius = 2 * self.config.explore
         lowest, highest = (centre - radius).clamp(min=low), (centre + radius).clamp(max=high)
-        return most_informative(self.offline, state, lowest.lerp(highest, shares), self.queries)
+        return most_informative(self.offline, state, lowest.lerp(highest, shares), self.proposed)
 
     def prefers_reset(self, start: np.ndarray, observation: np.ndarray) -> bool:
         """An episode that began outside the log has little more to teach once it is back in."""
         first, now = (self.offline.units.state_of(state) for state in (start, observation))
         return self.support.covers(now) and not self.support.covers(first)
 
-    def adapt(self, policy: ConcavePolicy, current: ConcavePolicy, run: Run) -> Candidate:
-        if len(self.queries) < _FEWEST and self.config.guard:
-            reason = f"fewer than {_FEWEST} queries cannot tell a change from a wrong entry"
-            return policy, Verdict(False, reason)
-        if too_wide(self.model, len(self.queries)):
-            reason = "there are too many columns and actions to correct; train on fewer of them"
-            return policy, Verdict(False, reason)
-        offline, current = (copy.deepcopy(each).cpu() for each in (self.offline, current))
-        corrected, found, began_outside = self._diagnose(policy, offline)
-        # Machines may round differently, and every rank must take the same course.
-        found, corrected.misfit = ranks.gather((found, corrected.misfit))[0]
+    def adapt(
+        self, policy: ConcavePolicy, current: ConcavePolicy, run: Run, new_limits: bool = False
+    ) -> Candidate:
+        obstacle = None
+        if len(self.evidence) < (FEWEST if self.config.guard else 1):
+            obstacle = f"fewer than {FEWEST} queries cannot tell a change from a wrong entry"
+        elif too_wide(self.model, len(self.evidence)):
+            obstacle = "there are too many columns and actions to correct; train on fewer of them"
+        if obstacle and new_limits:
+            return self._improve(self.modelling.simulator(), policy, current, run)
+        if obstacle:
+            return policy, Verdict(False, obstacle)
+        corrected, found, began_outside = self._diagnose(policy)
 
         def in_model() -> Candidate | None:
-            return self._improve(corrected, found, began_outside, policy, offline, current, run)
+            if not (found.changed or new_limits) and self.config.guard and current is self.offline:
+                figures = {"misfit": corrected.misfit}
+                if corrected.distrust >= 1:
+                    reason = f"the system shows no change, and {_too_rough(corrected)}"
+                    return policy, Verdict(False, reason, figures)
+                if self.modelling.policy_steps and not began_outside:
+                    reason = "the system shows nothing that the log did not, so the policy stands"
+                    return policy, Verdict(False, reason, figures)
+            return self._improve(corrected, policy, current, run, began_outside)
 
         def on_trend() -> Candidate | None:
+            if self.offline.lags or new_limits or self.modelling.limits.on_observations:
+                return None  # they know nothing of history, or of limits
             targets = self.routes.targets() or self.afterstates.targets(self.queries, self.outside)
             # These targets hold the log to the offline policy, which would undo an adaptation.
             if (
@@ -134,83 +187,71 @@ class ModelPlanner(Planner):
         figures = {name: x for verdict in declined for name, x in verdict.figures.items()}
         return policy, Verdict(False, reason, figures, gain, found)
 
-    def _diagnose(
-        self, policy: ConcavePolicy, offline: ConcavePolicy
-    ) -> tuple[Corrected, Diagnosis, bool]:
-        """Last comes whether most of the queries' episodes began outside the log."""
-        log, units = self.log.to("cpu"), offline.units
-        embed = by_pseudometric(policy, log) if self.config.distance == "pseudometric" else None
-
-        def fit(rows: Batch) -> Corrected:
-            return Corrected(self.model, units, log, rows, stream(self.seed, "correction"), embed)
-
-        rows = self.queries.to("cpu")  # no weight on a column that never varied has been trained
-        rows = replace(
-            rows, states=units.varied(rows.states), next_states=units.varied(rows.next_states)
-        )
-        corrected, kept, suspects = diagnosis.without_slips(fit, rows)
-        changed = diagnosis.changed_columns(corrected, Simulator(self.model, log, log[:0]))
+    def _diagnose(self, policy: ConcavePolicy) -> tuple[Corrected, Diagnosis, bool]:
+        """Last comes whether most of the episodes began outside the log."""
+        modelling, units = self.modelling, self.modelling.units
+        by_phi = self.config.distance == "pseudometric"
+        embed = by_pseudometric(policy, modelling.rows) if by_phi else None
+        corrected, suspects = modelling.corrected(self.evidence.rows(units), embed)
+        changed = diagnosis.changed_columns(corrected, modelling.simulator())
         findings = diagnosis.findings(corrected, changed, units, self.names)
         findings += diagnosis.changed_endings(corrected)
-        trusted = corrected.distrust < 1
-        cost = diagnosis.cost_of_queries(corrected, acting(offline)) if trusted else None
-        outside = torch.tensor(self.outside)[kept][-len(corrected.steps) :]
-        firsts = outside[corrected.steps.age == 0]
-        found = Diagnosis(bool(findings), findings, suspects, cost)
-        return corrected, found, 2 * int(firsts.sum()) > len(firsts)
+        found = Diagnosis(bool(findings), findings)
+        if self.evidence.speaking:
+            offline = acting(copy.deepcopy(self.offline).cpu(), corrected)
+            cost = diagnosis.cost_of_queries(corrected, offline) if corrected.distrust < 1 else None
+            found = replace(found, suspects=suspects, cost=cost)
+        firsts = corrected.steps.contexts[corrected.steps.age == 0, : corrected.layout.states]
+        inside = sum(
+            self.support.covers(state[None].to(self.log.states.device)) for state in firsts
+        )
+        # Machines may round differently, and every rank must take the same course.
+        return corrected, *ranks.gather((found, 2 * inside < len(firsts)))[0]
 
     def _improve(
         self,
-        corrected: Corrected,
-        found: Diagnosis,
-        began_outside: bool,
+        simulator: Simulator,
         policy: ConcavePolicy,
-        offline: ConcavePolicy,
         current: ConcavePolicy,
         run: Run,
+        began_outside: bool = False,
     ) -> Candidate:
-        figures = {"misfit": corrected.misfit}
-        asked, lags = corrected.steps, corrected.layout.lags
-        beginnings = episode_starts(asked, lags)
-        elsewhere = beginnings if began_outside else beginnings[:0]
-        if not found.changed and self.config.guard:
-            if corrected.distrust >= 1:
-                reason = f"the queries show no change, and {_too_rough(corrected)}"
-                return policy, Verdict(False, reason, figures)
-            if self.modelling.policy_steps and not began_outside:
-                reason = "the queries show nothing that the log did not, so the policy stands"
-                return policy, Verdict(False, reason, figures)
-        logged = corrected.layout.steps(self.log.to("cpu"))
-        trials = trials_in(corrected, logged, elsewhere, corrected.unit, self.seed)
-        whole = asked.age >= min(lags, int(asked.age.max()))
-        pools = [logged.contexts, episode_starts(logged, lags), asked.contexts[whole], beginnings]
-        settings = self.config.fit_steps, self.modelling.config.horizon, self.seed
-        run(fit := ModelFit(policy, offline, trials, pools, *settings))
+        parts = simulator, self.modelling, policy, self.offline, self.config.fit_steps
+        run(fit := fit_in(*parts, began_outside=began_outside))
+        figures = {"misfit": simulator.misfit}
         if not fit.policy.is_finite():
             return policy, Verdict(False, "the update diverged", figures)
-        gain = fit.gain_over(current)
-        reason = _judgement(gain, len(trials.noises), corrected)
-        return fit.policy, Verdict(gain.low > 0, reason, figures, gain)
+        compared = fit.compared_with(current)
+        if self.modelling.limits.on_observations:
+            figures["breaches"] = compared.breaches if compared.passes() else compared.old_breaches
+        reason = _judgement(compared, len(fit.trials.noises), simulator)
+        return fit.policy, Verdict(compared.passes(), reason, figures, compared.gain)
 
 
-def _judgement(gain: Gain, steps: int, corrected: Corrected) -> str:
+def _judgement(compared: Comparison, steps: int, simulator: Simulator) -> str:
+    gain, model = compared.gain, "corrected model" if isinstance(simulator, Corrected) else "model"
     said = (
-        f"in the corrected model the new policy gains {gain.value:.3g} over {steps} steps "
+        f"in the {model} the new policy gains {gain.value:.3g} over {steps} steps "
         f"({gain.low:.3g} to {gain.high:.3g})"
     )
-    if gain.low > 0:
+    if max(compared.breaches, compared.old_breaches) > RARE_BREACH / 2:
+        said += (
+            f" and passes a limit in {compared.breaches:.1%} of steps, against "
+            f"{compared.old_breaches:.1%}"
+        )
+    if compared.passes():
         return said
-    if corrected.distrust >= 1:
-        return f"{said}, and {_too_rough(corrected)}"
-    if gain.value > 0:
+    if simulator.distrust >= 1:
+        return f"{said}, and {_too_rough(simulator)}"
+    if gain.low <= 0 < gain.value:
         return f"{said}, which may be no gain; more queries, in a row, would narrow that"
     return f"{said}, so the current one stands"
 
 
-def _too_rough(corrected: Corrected) -> str:
+def _too_rough(simulator: Simulator) -> str:
     remedy = "a longer log with more varied actions would help"
-    if corrected.misfit > float(corrected.model.misfit.max()):
-        remedy = "the queries do not follow one rule: check them, or look for a new delay"
+    if simulator.misfit > float(simulator.model.misfit.max()):
+        remedy = "the new steps do not follow one rule: check them, or look for a new delay"
     return (
-        f"the model misses by {corrected.misfit:.0%} of a typical step, too much to trust; {remedy}"
+        f"the model misses by {simulator.misfit:.0%} of a typical step, too much to trust; {remedy}"
     )

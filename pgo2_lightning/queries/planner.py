@@ -3,6 +3,7 @@
 import numpy as np
 from torch import Tensor
 
+from pgo2_lightning.data.transitions import Transitions
 from pgo2_lightning.policies.batch import Batch
 from pgo2_lightning.policies.concave import ConcavePolicy
 from pgo2_lightning.queries.acceptance import Verdict, check_on_log
@@ -26,6 +27,22 @@ class Planner:
     def record(self, query: Query, so_far: Batch) -> None:
         """`so_far` ends with that query."""
 
+    def observe(self, later: Transitions, told_before: int) -> None:
+        """Rows of a later log, which came after the query of that number."""
+
+    def suppose(self, observation: np.ndarray, action: Tensor) -> None:
+        """That query has been proposed, and its result is not yet known."""
+
+    def history(self, observation: np.ndarray) -> Tensor:
+        """What the offline policy reads beside that state, as one row."""
+        return self.offline.units.mean.new_zeros(1, 0)
+
+    def shield(
+        self, observation: np.ndarray, action: Tensor, others: Tensor
+    ) -> tuple[Tensor, bool]:
+        """That action or another, for the limits on observations; and whether it is safe."""
+        raise NotImplementedError
+
     def worth_asking(self, observation: np.ndarray, allowed: np.ndarray) -> np.ndarray:
         """Those of the allowed discrete actions, counted from zero, that would teach most."""
         return allowed
@@ -37,8 +54,13 @@ class Planner:
     def prefers_reset(self, start: np.ndarray, observation: np.ndarray) -> bool:
         return False
 
-    def adapt(self, policy: ConcavePolicy, current: ConcavePolicy, run: Run) -> Candidate:
-        """A policy trained from `policy`, and whether it should replace `current`."""
+    def adapt(
+        self, policy: ConcavePolicy, current: ConcavePolicy, run: Run, new_limits: bool = False
+    ) -> Candidate:
+        """A policy trained from `policy`, and whether it should replace `current`.
+
+        With `new_limits`, the current one was trained under others.
+        """
         reason = "there is no dynamics model of images to correct; online.final_fit=td needs none"
         return policy, Verdict(False, reason)
 

@@ -15,6 +15,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 _CHAINS, _SWEEPS = 4, 16
+_RESCUES, _STUCK = (8, 12), 20.0  # sweeps; and nats behind the best member
 _SLOTS, _MOST_SLOTS = 12, 32  # and two more slots for each output
 _SLAB = 1.5  # the standard deviation of a weight that is not zero
 _DEGREES = 3  # of the noise
@@ -45,16 +46,31 @@ def draw(problem: Problem, generator: torch.Generator) -> Draw:
     # From noise as large as the targets, a chain fits the broad picture first.
     squares = chains.targets.square() / expected
     level = 1 + squares.quantile(0.75, -1, keepdim=True)
-    for _ in range(_SWEEPS):
+    for sweep in range(_SWEEPS):
         trust, level = _noise(squares, level, generator)
         found, log_prior = chains.sweep(trust / level / expected)
         squares = (chains.targets - found.fitted).square() / expected
-    level = _noise(squares, level, generator)[1]
-    misfit = (_DEGREES + 1) * (squares / level / _DEGREES).log1p() + level.log()
-    evidence = (log_prior - misfit.sum((1, 2)) / 2).view(-1, _CHAINS)
+        level = _noise(squares, level, generator)[1]
+        misfit = (_DEGREES + 1) * (squares / level / _DEGREES).log1p() + level.log()
+        evidence = (log_prior - misfit.sum((1, 2)) / 2).view(-1, _CHAINS)
+        if sweep in _RESCUES:
+            sources = _rescued(evidence)
+            chains.restart(sources)
+            squares, level = squares[sources], level[sources]
     members = torch.arange(len(evidence))
     kept = torch.multinomial(evidence.softmax(1), 1, generator=generator)[:, 0]
     return Draw(*(part[members * _CHAINS + kept].float() for part in found))
+
+
+def _rescued(evidence: Tensor) -> Tensor:
+    """The chain that each is to go on from: its own, or the best of all for a stuck member's worst.
+
+    To copy more freely would make the members agree where the data do not say.
+    """
+    sources = torch.arange(evidence.numel()).view_as(evidence)
+    stuck = (evidence.amax(1) < evidence.max() - _STUCK).nonzero()[:, 0]
+    sources[stuck, evidence.argmin(1)[stuck]] = evidence.argmax()
+    return sources.flatten()
 
 
 def _noise(squares: Tensor, level: Tensor, generator: torch.Generator) -> tuple[Tensor, Tensor]:
@@ -108,6 +124,13 @@ class _Chains:
         occam = (_SLAB * lower.diagonal(dim1=1, dim2=2)).log() + (weights / _SLAB) ** 2 / 2
         odds = self.odds[self.slots] + math.log(count) * (self.slots > 0)
         return self._draw_of(self.slots, weights), (odds - occam).sum(1)
+
+    def restart(self, sources: Tensor) -> None:
+        """Each chain takes the terms of the one named."""
+        self.slots = self.slots[sources]
+        ones = self.targets.new_ones(len(sources), 1)
+        for slot, terms in enumerate(self.slots.split(1, 1)):
+            self.columns[:, slot] = self._draw_of(terms, ones).fitted
 
     def _factored(self, crossed: Tensor, pulls: Tensor) -> tuple[Tensor, Tensor]:
         """L, with LLᵀ the precision of the slots' weights; and L⁻¹ of their pull."""

@@ -33,6 +33,7 @@ class QueryContext:
     _anchors: AnchorIndex
     _support: Support
     _offline: ConcavePolicy  # which the metric updates have not disturbed
+    _history: Tensor  # which that policy reads beside the state
 
     def checked(self, action: Any, chooser: str) -> np.ndarray:
         """The action in its canonical form, or an error if it breaks this query's limits."""
@@ -125,7 +126,8 @@ def _limits(context: QueryContext) -> tuple[Tensor | None, Tensor | float, Tenso
 @torch.no_grad()
 def _best_action(context: QueryContext, observation: np.ndarray) -> np.ndarray:
     policy = context._offline
-    objective = policy.network.objective(policy.network.encode(policy.units.state_of(observation)))
+    state = policy.units.state_of(observation)
+    objective = policy.objective(torch.cat([state, context._history], 1) if policy.lags else state)
     allowed, low, high = _limits(context)
     if allowed is not None:
         best = allowed[objective(allowed[None]).argmax()]

@@ -37,6 +37,7 @@ class TablePlanner(Planner):
         self.log_starts = table.row_states[episode_starts(log)]
         self.visited: list[int] = []
         self.taken: list[tuple[Edge, float]] = []  # with the reward that each earned
+        self.observed: dict[Edge, None] = {}  # in a later log
         self.wild: dict[int, np.ndarray] = {}  # by query: its state, action, move and reward
         self.confirmed: set[int] = set()
         moves = np.abs(log.next_observations - log.observations)[~log.terminated]
@@ -62,6 +63,14 @@ class TablePlanner(Planner):
         self.visit(state)
         self.taken.append(((self.visited[-1], action), query.reward))
 
+    def observe(self, later: Transitions, told_before: int) -> None:
+        actions = self.offline.units.action_of(later.actions).argmax(1).tolist()
+        for row, (state, action) in enumerate(zip(later.observations, actions, strict=True)):
+            after = None if later.terminated[row] else later.next_observations[row]
+            self.graph.record(state, action, float(later.rewards[row]), after)
+            self.visit(state)
+            self.observed[self.visited[-1], action] = None
+
     def worth_asking(self, observation: np.ndarray, allowed: np.ndarray) -> np.ndarray:
         with self.graph.supposing(observation) as node:
             way = self._way_back(node)
@@ -75,7 +84,9 @@ class TablePlanner(Planner):
                 return (self._way_back(first) or way).steps < way.steps
             return self.graph.nearer_from(first, node)
 
-    def adapt(self, policy: ConcavePolicy, current: ConcavePolicy, run: Run) -> Candidate:
+    def adapt(
+        self, policy: ConcavePolicy, current: ConcavePolicy, run: Run, new_limits: bool = False
+    ) -> Candidate:
         candidate, verdict = self.distil(policy, table_targets(self.graph, self.offline), run)
         verdict = replace(verdict, diagnosis=self._diagnosis())
         if not verdict.accepted:
@@ -92,7 +103,7 @@ class TablePlanner(Planner):
 
     def _diagnosis(self) -> Diagnosis:
         graph, findings = self.graph, []
-        for edge in filter(graph.contradicts_log, dict(self.taken)):
+        for edge in filter(graph.contradicts_log, self.observed | dict(self.taken)):
             after = graph.successors[edge]
             result = "ends the episode" if after == END else f"leads to {self._named(after)}"
             findings.append(
@@ -100,12 +111,15 @@ class TablePlanner(Planner):
                 f"with reward {graph.rewards[edge]:.3g}."
             )
         suspects = sorted(self.wild.keys() - self.confirmed)
-        return Diagnosis(bool(findings), findings[:MOST_FINDINGS], suspects, self._cost())
+        cost = self._cost() if self.taken else None
+        return Diagnosis(bool(findings), findings[:MOST_FINDINGS], suspects, cost)
 
     def _cost(self) -> float | None:
         """None if the offline policy would have taken a step that no one has."""
         graph, total, node, expected = self.graph, 0.0, END, None
-        actions = self.offline.units.action_of(self.offline.act(np.array(graph.states))).argmax(1)
+        actions = self.offline.units.action_of(self.offline.controller().step(graph.states)).argmax(
+            1
+        )
         for edge, reward in self.taken:
             node, expected = node if edge[0] == expected else edge[0], graph.successors[edge]
             total -= reward

@@ -1,14 +1,18 @@
 """How a result that a user tells enters the journal: once, and never over another by accident."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import Any
 
 import numpy as np
 
+from pgo2_lightning.data.formula import RewardFormula
 from pgo2_lightning.errors import UserError
+from pgo2_lightning.queries.entries import number as as_number
 from pgo2_lightning.queries.entries import same, shown
 from pgo2_lightning.queries.journal import Journal, Pending, Query
+from pgo2_lightning.queries.trails import leading_to
 
 _FLAGS = {
     "observation": "obs",
@@ -18,6 +22,8 @@ _FLAGS = {
     "terminated": "terminated",
     "truncated": "truncated",
 }
+
+Reward = Callable[[Query], float] | None  # where a formula gives it
 
 
 @dataclass(frozen=True)
@@ -35,12 +41,13 @@ class Result:
         return {name: value for name, value in vars(self).items() if value is not None}
 
 
-def add(journal: Journal, result: Result) -> None:
+def add(journal: Journal, result: Result, reward_of: Reward = None) -> None:
     """Append the next query."""
     number = len(journal.queries) + 1
-    asked = _proposal_acted_on(journal.pending, result)
+    asked = _proposal_acted_on(proposals := journal.proposals(number), result)
     if asked is not None:
         query = Query(number, asked.observation, asked.action, 0.0, [], proposed=asked.action)
+        query = replace(query, last_action=asked.last_action)
         if asked.anchor is not None:
             distance = asked.anchor["distance"]
             query = replace(query, anchor_row=asked.anchor_row, anchor_distance=distance)
@@ -48,18 +55,20 @@ def add(journal: Journal, result: Result) -> None:
         query = Query(number, result.observation, result.action, 0.0, [])
     else:
         raise UserError(
-            f"Query {number} has not been asked{' in that state' if journal.pending else ''}. "
+            f"Query {number} has not been asked{' in that state' if proposals else ''}. "
             "Ask first; or, for a try that you have already made, give both --obs and --action."
         )
-    journal.queries.append(replace(_completed(query, result), told_at=_now()))
+    journal.queries.append(replace(_completed(query, result, reward_of), told_at=_now()))
     journal.environment = None  # a simulator's saved state no longer follows the last query
 
 
-def confirm(recorded: Query, result: Result, following: int) -> None:
+def confirm(recorded: Query, result: Result, following: int, reward_of: Reward = None) -> None:
     """Pass a repeat of a recorded result, and refuse any other."""
+    if recorded.discarded:
+        raise UserError(f"Query {recorded.number} is discarded. To restore it, add --correct.")
     as_proposed = recorded.action if recorded.proposed is None else recorded.proposed
     blank = replace(recorded, action=as_proposed, terminated=False, truncated=False)
-    told = _completed(blank, result)
+    told = _completed(blank, result, reward_of and (lambda _: recorded.reward))
     if names := _differences(recorded, told):
         raise UserError(
             f"Query {recorded.number} is already recorded with {as_flags(recorded, names)}. "
@@ -68,7 +77,7 @@ def confirm(recorded: Query, result: Result, following: int) -> None:
         )
 
 
-def correct(journal: Journal, number: int, result: Result) -> bool:
+def correct(journal: Journal, number: int, result: Result, reward_of: Reward = None) -> bool:
     """Change the values given, and keep the earlier entry. False if nothing differs."""
     if not result.given():
         raise UserError("--correct needs the values to change, such as --reward.")
@@ -76,13 +85,40 @@ def correct(journal: Journal, number: int, result: Result) -> bool:
     after = replace(before, **result.given(), told_at=_now())
     if before.terminated and not after.terminated and result.next_observation is None:
         raise UserError(f"If query {number} did not terminate, give its --next-obs too.")
-    if not _differences(before, after):
+    if before.discarded:
+        after = _completed(replace(before, discarded=False, told_at=_now()), result, reward_of)
+    elif not _differences(before, after):
         return False
+    after = after if reward_of is None else replace(after, reward=reward_of(after))
     if not same(before.observation, after.observation):
         after = replace(after, anchor_row=None, anchor_distance=None)
     journal.queries[number - 1] = after
     journal.corrected.append(before)
     return True
+
+
+def discard(journal: Journal, number: int) -> bool:
+    """Set a recorded query aside, or the next one. It stays spent. False if it already was."""
+    if number > len(journal.queries):
+        if not (proposals := journal.proposals(number)):
+            raise UserError(f"Query {number} has not been asked, so there is nothing to discard.")
+        add(journal, Result(None, None, 0.0, proposals[-1].observation, None, None))
+    elif journal.queries[number - 1].discarded:
+        return False
+    else:
+        journal.corrected.append(journal.queries[number - 1])
+    journal.queries[number - 1] = replace(journal.queries[number - 1], discarded=True)
+    return True
+
+
+def reward_by(formula: RewardFormula, query: Query, earlier: list[Query]) -> float:
+    """A try that follows no other, with no last action given, is its own previous one."""
+    before = leading_to(earlier, query.observation)
+    last = query.action if before is None or before.truncated else before.action
+    last = last if query.last_action is None else query.last_action
+    rows = query.observation, query.action, query.next_observation, last
+    reward = formula(*(np.atleast_1d(np.asarray(row, dtype=float)) for row in rows))
+    return as_number(reward, f"Query {query.number}'s reward, by data.reward,")
 
 
 def as_flags(query: Query | Pending, names: list[str]) -> str:
@@ -114,13 +150,14 @@ def _proposal_acted_on(pending: list[Pending], result: Result) -> Pending | None
     return fitting
 
 
-def _completed(query: Query, result: Result) -> Query:
-    if result.reward is None:
+def _completed(query: Query, result: Result, reward_of: Reward) -> Query:
+    if result.reward is None and reward_of is None:
         raise UserError("A result needs its --reward.")
     if result.next_observation is None and not result.terminated:
         raise UserError("A result needs its --next-obs, unless it is --terminated.")
     query = replace(query, **result.given())
-    return replace(query, next_observation=query.next_observation or query.observation)
+    query = replace(query, next_observation=query.next_observation or query.observation)
+    return query if reward_of is None else replace(query, reward=reward_of(query))
 
 
 def _differences(first: Query, second: Query) -> list[str]:

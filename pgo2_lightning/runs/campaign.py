@@ -1,19 +1,20 @@
 """Querying a real system by hand. Every step reads the run folder afresh, and leaves it whole."""
 
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from operator import index
 from os import PathLike
 from typing import Any
 
 from pgo2_lightning.errors import UserError
-from pgo2_lightning.queries import telling
-from pgo2_lightning.queries.entries import Columns, Values, number, same
+from pgo2_lightning.queries.entries import Columns, Values
 from pgo2_lightning.queries.journal import Journal, Query
-from pgo2_lightning.queries.limits import Limits
-from pgo2_lightning.runs.campaign_reports import Adapted, Anchor, Asked, Status, Told
+from pgo2_lightning.queries.limits import QueryLimits
+from pgo2_lightning.runs import campaign_asking as asking
+from pgo2_lightning.runs import limiting
+from pgo2_lightning.runs.campaign_reports import Adapted, Asked, Status, Told
 from pgo2_lightning.runs.campaign_results import refresh_results
+from pgo2_lightning.runs.campaign_telling import Teller, learned_wrongly
 from pgo2_lightning.runs.folder import OFFLINE, RunFolder
 
 _LOCK_WAIT = 600.0  # seconds
@@ -34,30 +35,47 @@ class QueryCampaign:
         high: Values | None = None,
         max_change: Values | None = None,
         last_action: Values | None = None,
-        allowed: Sequence[int] | None = None,
+        allowed: Sequence[Any] | None = None,
+        confirm: bool = False,
     ) -> Asked:
         """The action to try in this state. Nothing is spent until its result is told.
 
         `max_change` counts from `last_action`, by default the last query's applied action.
         """
-        state = self._columns.observation(observation)
-        with self._journal() as journal:
-            budget = self._budget_with_room(journal)
-            last = journal.queries[-1].action if journal.queries else None
-            limits = Limits(low, high, max_change, last_action, allowed).resolve(
-                self._columns, last
-            )
-            known = [
-                p for p in journal.pending if same(p.observation, state) and p.limits == limits
-            ]
-            if not known:
-                from pgo2_lightning.runs.campaign_learning import propose
+        limits: dict[str, Any] = {"low": low, "high": high, "max_change": max_change}
+        lasts = None if last_action is None else [last_action]
+        return self.ask_many(
+            [observation], last_actions=lasts, allowed=allowed, confirm=confirm, **limits
+        )[0]
 
-                known = [propose(self._folder, self._columns, journal.queries, state, limits)]
-            if journal.pending[-1:] != known:
-                journal.pending = [p for p in journal.pending if p not in known] + known
+    def ask_many(
+        self,
+        observations: Sequence[Values] | int,
+        *,
+        last_actions: Sequence[Values] | None = None,
+        confirm: bool = False,
+        **limits: Any,
+    ) -> list[Asked]:
+        """The next queries, one for each state; or for that many of the log's starts."""
+        columns, folder = self._columns, self._folder
+        count = observations if isinstance(observations, int) else len(observations)
+        if count < 1 or len(last_actions or range(count)) != count:
+            raise UserError("Ask for one state or more, with no last action or one for each.")
+        with self._journal() as journal:
+            asking.check_room(folder, journal, count)
+            told, seen = len(journal.queries), limiting.seen_by(folder)
+            if isinstance(observations, int):
+                states = asking.logged_starts(folder, count, told)
+            else:
+                states = [columns.observation(observation) for observation in observations]
+            for state in () if confirm else states:
+                limiting.refuse_absurd(seen, columns, {"The observation": state})
+            lasts = [columns.action(last, "The last action") for last in last_actions or ()]
+            own = QueryLimits(**limits)
+            if asking.pose(folder, columns, journal, states, lasts or [None] * count, own):
                 _save(journal, "Ask again")
-            return self._asked(journal, budget)
+            numbers, budget = range(told + 1, told + count + 1), folder.budget()
+            return [asking.as_asked(columns, journal, number, budget) for number in numbers]
 
     def tell(
         self,
@@ -70,81 +88,125 @@ class QueryCampaign:
         terminated: bool | None = None,
         truncated: bool | None = None,
         correct: bool = False,
+        discard: bool = False,
+        confirm: bool = False,
     ) -> Told:
         """Put a query's result on disk. Give `action` if it was not the one proposed.
 
-        With `correct`, the values given replace those of a recorded query.
+        With `correct`, the values given replace those of a recorded query. `discard` sets a spoiled
+        try aside, and `confirm` vouches for a value far from all that has been seen.
         """
-        columns, query = self._columns, index(query)
-        result = telling.Result(
-            None if observation is None else columns.observation(observation),
-            None if action is None else columns.action(action),
-            None if reward is None else number(reward, "The reward"),
-            None
-            if next_observation is None
-            else columns.observation(next_observation, "The next observation"),
-            None if terminated is None else bool(terminated),
-            None if truncated is None else bool(truncated),
-        )
+        told = {"query": query, "reward": reward, "next_observation": next_observation}
+        told |= {"action": action, "observation": observation}
+        told |= {"terminated": terminated, "truncated": truncated}
+        return self.tell_many(
+            [told | {"correct": correct, "discard": discard, "confirm": confirm}]
+        )[0]
+
+    def tell_many(self, results: Sequence[Mapping[str, Any]]) -> list[Told]:
+        """Each holds `tell`'s arguments by name. All are recorded, or none."""
+        columns, folder = self._columns, self._folder
         with self._journal() as journal:
-            outcome, notes = self._enter(journal, query, result, correct)
-            if outcome != "repeated":
+            teller, outcomes = Teller(folder, columns, journal), []
+            for result in results:
+                try:
+                    outcomes.append((result["query"], *teller.enter(result)))
+                except UserError as error:
+                    if len(results) == 1:
+                        raise
+                    raise UserError(
+                        f"Nothing was recorded. Query {result['query']}: {error}"
+                    ) from error
+            notes = []
+            if any(outcome != "repeated" for _, outcome, _ in outcomes):
+                notes = self._retire(journal)  # first, so that no crash leaves it current
                 _save(journal, "Keep this result, and tell it again")
-            used, entry = len(journal.queries), journal.queries[query - 1]
-            refresh_results(self._folder, used)
-            return Told(
-                query=query,
-                outcome=outcome,
-                observation=columns.named_observation(entry.observation),
-                named_action=columns.named_action(entry.action),
-                used=used,
-                remaining=self._folder.budget() - used,
-                notes=notes + self._outdated(journal),
-            )
+            used, budget = len(journal.queries), folder.budget()
+            refresh_results(folder, used)
+            return [
+                Told(
+                    query=int(query),
+                    outcome=outcome,
+                    observation=columns.named_observation(journal.queries[query - 1].observation),
+                    named_action=columns.named_action(journal.queries[query - 1].action),
+                    used=used,
+                    remaining=budget - used,
+                    notes=own + notes,
+                )
+                for query, outcome, own in outcomes
+            ]
+
+    def tell_file(
+        self, path: str | PathLike[str], *, correct: bool = False, confirm: bool = False
+    ) -> list[Told]:
+        """The same from a table with a row for each query."""
+        from pgo2_lightning.runs.tries import read_tries
+
+        rows = read_tries(path, self._columns, self._folder.setting("data", {}))
+        told = len(self._folder.open_journal().queries)
+        flags = [{"correct": correct and row["query"] <= told, "confirm": confirm} for row in rows]
+        return self.tell_many([row | more for row, more in zip(rows, flags, strict=True)])
 
     def status(self) -> Status:
         """Takes no lock and writes nothing."""
-        history, journal = self._folder.history(), Journal.open(self._folder.journal)
+        history, journal = self._folder.history(), self._folder.open_journal()
         used, budget = len(journal.queries), self._folder.budget()
+        numbers = sorted({pending.number for pending in journal.pending})
+        waiting = [asking.as_asked(self._columns, journal, number, budget) for number in numbers]
+        wrong = learned_wrongly(history, journal, history.current)
         return Status(
             used=used,
             remaining=budget - used,
             budget=budget,
-            pending=self._asked(journal, budget) if journal.pending else None,
+            pending=waiting[0] if waiting else None,
+            waiting=waiting[1:],
             policy=history.current,
-            policies=[{k: v[k] for k in ("name", "queries", "reason")} for v in history.versions],
+            policies=[
+                {k: v[k] for k in ("name", "queries", "reason")} | {"updates": v.get("updates", 0)}
+                for v in history.versions
+            ],
+            updates=[
+                {key: update[key] for key in ("source", "rows", "since", "withdrawn")}
+                for update in history.updates
+            ],
             queries=[
-                _entry(query)
-                | {"earlier": [_entry(q) for q in journal.corrected if q.number == query.number]}
+                self._entry(query)
+                | {
+                    "earlier": [
+                        self._entry(q) for q in journal.corrected if q.number == query.number
+                    ]
+                }
                 for query in journal.queries
             ],
-            observation_names=list(self._columns.observation_names),
-            action_names=list(self._columns.action_names),
-            notes=self._outdated(journal),
+            observation_names=list(self._columns.users_observation_names),
+            action_names=list(self._columns.users_action_names),
+            notes=[f"{_learned(history.current, wrong)}. Adapt again, or roll back."] * bool(wrong),
         )
 
     def adapt(self) -> Adapted:
-        """Fit a new policy to all the queries. If it fails its checks, the current one stays."""
+        """Fit a new policy to the queries. If it fails its checks, the current one stays."""
         with self._journal() as journal:
-            previous, used = self._folder.history().current, len(journal.queries)
-            if not used:
-                return Adapted(False, "no query has been told yet", {}, 0, previous, previous, [])
-            from pgo2_lightning.runs.campaign_learning import adapt
+            return self._adapt(journal)
 
-            refresh_results(self._folder, used)
-            report = adapt(self._folder, journal.queries).report()
-            refresh_results(self._folder, used, **report)
-            history, notes = self._folder.history(), self._outdated(journal)
-            # Where a gain was measured, the current policy has held its own.
-            if not report["accepted"] and report["gain"] is None and previous != OFFLINE:
-                notes.append(
-                    f"{previous} was accepted earlier, but the queries as they now stand give no "
-                    "update that passes. To return to the offline policy: "
-                    + shlex.join(["pgo2", "rollback", str(self._folder.path), "--to", OFFLINE])
-                )
-            return Adapted(
-                queries=used, policy=history.current, previous=previous, notes=notes, **report
-            )
+    def update(self, log: str | PathLike[str]) -> Adapted:
+        """The same from a later log of the system, which is read as the run's own was."""
+        from pgo2_lightning.runs.campaign_learning import add_update
+
+        with self._journal() as journal:
+            add_update(self._folder, log, len(journal.queries))
+            return self._adapt(journal)
+
+    def limits(self) -> dict[str, Any]:
+        """The `limits.*` that are set."""
+        return limiting.stated_limits(self._folder)
+
+    def set_limits(self, changes: Mapping[str, Any]) -> Adapted | None:
+        """As in `{"high": 60, "observation_high.level": None}`. Returns any training's verdict."""
+        from pgo2_lightning.runs.campaign_learning import has_new_limits, set_limits
+
+        with self._journal() as journal:
+            set_limits(self._folder, self._columns, changes)
+            return self._adapt(journal) if has_new_limits(self._folder) else None
 
     def rollback(self, to: str | None = None) -> str:
         """Make the policy before this one current, or the one named. Returns its name."""
@@ -155,73 +217,68 @@ class QueryCampaign:
             name = history.version(history.earlier[-1] if to is None else to)["name"]
             if not self._folder.policy(name).exists():
                 raise UserError(f"{self._folder.policy(name)} is missing. Name another with --to.")
+            if wrong := learned_wrongly(history, journal, name):
+                raise UserError(f"{_learned(name, wrong)}. Adapt again, or name another with --to.")
             refresh_results(self._folder, len(journal.queries))
-            self._folder.write_history(history.switched(name))
+            self._folder.write_history(history.rolled_back(name))
             refresh_results(self._folder, len(journal.queries))
             return name
 
     @contextmanager
     def _journal(self) -> Iterator[Journal]:
         with self._folder.locked(_LOCK_WAIT):
-            yield Journal.open(self._folder.journal)
+            yield self._folder.open_journal()
 
-    def _budget_with_room(self, journal: Journal) -> int:
-        budget = self._folder.budget()
-        if len(journal.queries) >= budget:
-            command = shlex.join(["pgo2", "train", f"run.dir={self._folder.path}", "resume=true"])
-            raise UserError(
-                f"The budget of {budget} queries is spent. To raise it: {command} online.queries=N"
+    def _adapt(self, journal: Journal) -> Adapted:
+        folder, history, used = self._folder, self._folder.history(), len(journal.queries)
+        previous, update = history.current, history.last_update
+        from pgo2_lightning.queries.evidence import FEWEST
+        from pgo2_lightning.runs.campaign_learning import adapt, has_new_limits
+
+        if not (journal.sound or update or has_new_limits(folder)):
+            return Adapted(False, "no query has been told yet", {}, used, previous, previous, [])
+        refresh_results(folder, used)
+        report = adapt(folder, journal).report()
+        if update and report["changed"]:
+            newer = sum(query.number > update["queries"] for query in journal.sound)
+            report["since"] = update["since"] if newer < FEWEST else None
+        refresh_results(folder, used, **{"since": None} | report)
+        notes = []
+        # Where a gain was measured, the current policy has held its own.
+        if not report["accepted"] and report["gain"] is None and previous != OFFLINE:
+            notes.append(
+                f"{previous} was accepted earlier, but the queries as they now stand give no "
+                "update that passes. To return to the offline policy: "
+                + shlex.join(["pgo2", "rollback", str(folder.path), "--to", OFFLINE])
             )
-        return budget
+        current = folder.history().current
+        return Adapted(queries=used, policy=current, previous=previous, notes=notes, **report)
 
-    def _enter(
-        self, journal: Journal, query: int, result: telling.Result, correct: bool
-    ) -> tuple[str, list[str]]:
-        following = len(journal.queries) + 1
-        if 1 <= query < following:
-            if not correct:
-                telling.confirm(journal.queries[query - 1], result, following)
-            changed = correct and telling.correct(journal, query, result)
-            return "corrected" if changed else "repeated", []
-        if correct:
-            raise UserError(f"Query {query} is not recorded, so there is nothing to correct.")
-        self._budget_with_room(journal)
-        if query != following:
-            raise UserError(f"There is no query {query}. The next to be told is {following}.")
-        telling.add(journal, result)
-        if result.observation is not None and result.action is not None:
-            return "recorded", []
-        return "recorded", [
-            f"Query {query} was also asked earlier. If you acted on that proposal, tell it again "
-            f"with: --correct {telling.as_flags(earlier, ['observation', 'action'])}"
-            for earlier in journal.pending[:-1]
-        ]
-
-    def _asked(self, journal: Journal, budget: int) -> Asked:
-        pending = journal.pending[-1]
-        return Asked(
-            query=pending.number,
-            action=pending.action,
-            remaining=budget - len(journal.queries),
-            named_action=self._columns.named_action(pending.action),
-            observation=self._columns.named_observation(pending.observation),
-            limits=pending.limits,
-            anchor=None if pending.anchor is None else Anchor(**pending.anchor),
-            unusualness=pending.unusualness,
-            prefers_reset=pending.prefers_reset,
-            replaced=len(journal.pending) - 1,
-        )
-
-    def _outdated(self, journal: Journal) -> list[str]:
+    def _retire(self, journal: Journal) -> list[str]:
+        """A policy that learned from an entry since changed gives way to the last that did not."""
         history = self._folder.history()
-        version = history.version(history.current)
-        since = {query.number for query in journal.corrected[version["corrections"] :]}
-        return [
-            f"The current policy, {history.current}, learned from query {wrong} before it was "
-            "corrected. Adapt again, or roll back."
-            for wrong in sorted(since)
-            if wrong <= version["queries"]
-        ]
+        if not (wrong := learned_wrongly(history, journal, history.current)):
+            return []
+        sound = [name for name in history.earlier if not learned_wrongly(history, journal, name)]
+        name = sound[-1] if sound else OFFLINE
+        refresh_results(self._folder, len(journal.queries))
+        self._folder.write_history(history.switched(name))
+        return [f"{_learned(history.current, wrong)}, so {name} is now current. Adapt again."]
+
+    def _entry(self, query: Query) -> dict[str, Any]:
+        columns, hidden = self._columns, ("number", "anchor_row", "anchor_distance", "last_action")
+        entry = {"query": query.number} | {k: v for k, v in vars(query).items() if k not in hidden}
+        if columns.codebook:
+            for key in ("observation", "next_observation"):
+                entry[key] = list(columns.named_observation(entry[key]).values())
+            for key in ("action", "proposed"):
+                entry[key] = None if entry[key] is None else columns.users_action(entry[key])
+        return entry
+
+
+def _learned(name: str, wrong: list[int]) -> str:
+    numbers = ", ".join(map(str, wrong))
+    return f"The policy {name} learned from query {numbers} before it was corrected"
 
 
 def _save(journal: Journal, advice: str) -> None:
@@ -231,8 +288,3 @@ def _save(journal: Journal, advice: str) -> None:
         raise UserError(
             f"Cannot write {journal.path}: {error.strerror}. {advice} once that is put right."
         ) from error
-
-
-def _entry(query: Query) -> dict[str, Any]:
-    hidden = ("number", "anchor_row", "anchor_distance")
-    return {"query": query.number} | {k: v for k, v in vars(query).items() if k not in hidden}

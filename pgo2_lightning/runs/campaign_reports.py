@@ -11,31 +11,32 @@ class Anchor:
 
     row: int  # as numbered in the user's file
     source: str
-    observation: dict[str, float]
-    action: dict[str, float]
+    observation: dict[str, Any]
+    action: dict[str, Any]
     distance: float
 
 
 @dataclass(frozen=True)
 class Asked:
     query: int
-    action: list[float] | int
+    action: Any  # a list; or if discrete a whole number, or what stands in the log
     remaining: int  # with this query, which is not spent until it is told
-    named_action: dict[str, float]
-    observation: dict[str, float]
+    named_action: dict[str, Any]
+    observation: dict[str, Any]
     limits: dict[str, list[Any]]  # low and high, or allowed
     anchor: Anchor | None  # None under a strategy that matches no row
     unusualness: float  # 0 in the thick of the log, 1 beyond every logged row
     prefers_reset: bool
     replaced: int  # earlier proposals for this query, in another state or under other limits
+    safe: bool | None  # whether it is predicted to keep the limits on observations, if any are set
 
 
 @dataclass(frozen=True)
 class Told:
     query: int
-    outcome: str  # recorded, repeated or corrected
-    observation: dict[str, float]
-    named_action: dict[str, float]
+    outcome: str  # recorded, repeated, corrected or discarded
+    observation: dict[str, Any]
+    named_action: dict[str, Any]
     used: int
     remaining: int
     notes: list[str]
@@ -47,8 +48,10 @@ class Status:
     remaining: int
     budget: int
     pending: Asked | None
+    waiting: list[Asked]  # the queries after that one, which were asked with it
     policy: str  # the current one's name
     policies: list[dict[str, Any]]
+    updates: list[dict[str, Any]]  # the later logs
     queries: list[dict[str, Any]]
     observation_names: list[str]
     action_names: list[str]
@@ -71,13 +74,17 @@ class Adapted:
     gain: dict[str, float] | None = None  # predicted: value, low and high
     suspects: list[int] = field(default_factory=list)  # queries that may have been told wrongly
     cost: float | None = None  # the reward that the queries gave up
+    since: str | None = None  # when the change began, if a later log shows that
 
 
 def learned(report: Mapping[str, Any]) -> list[str]:
     """What an update found out, as lines for the terminal."""
     if report.get("changed") is None:
         return []
-    lines = ["The system has changed:" if report["changed"] else "The system shows no change."]
+    since = f", since {report['since']}" if report.get("since") else ""
+    lines = [
+        f"The system has changed{since}:" if report["changed"] else "The system shows no change."
+    ]
     lines += [f"  {finding}" for finding in report["findings"]]
     lines += [
         f"Query {number} does not fit the others. If it was told wrongly, mend it with "

@@ -6,7 +6,17 @@ from typing import Any
 from pgo2_lightning.errors import UserError
 from pgo2_lightning.runs.folder import OFFLINE, RunFolder
 
-_OF_VERDICT = "accepted", "reason", "checks", "gain", "changed", "findings", "suspects", "cost"
+_OF_VERDICT = (
+    "accepted",
+    "reason",
+    "checks",
+    "gain",
+    "changed",
+    "findings",
+    "suspects",
+    "cost",
+    "since",
+)
 
 
 def refresh_results(folder: RunFolder, used: int, **verdict: Any) -> None:

@@ -58,7 +58,10 @@ _CUSTOM_ONLY = ("env_id", "env_kwargs", "action_low", "action_high", "action_cou
 
 
 def check_values(config: Config) -> None:
-    for key in KEYS:
+    history = config.model.history
+    if history != "auto" and not (type(history) is int and 0 <= history <= 100):
+        raise UserError(f"model.history must be auto, or from 0 to 100, not {history}.")
+    for key in [key for key in KEYS if not key.startswith(("limits.", "model.history"))]:
         value = read(config, key)
         own = key.endswith(".name") and is_path(value)
         if key in _CHOICES and value not in _CHOICES[key] and not own:

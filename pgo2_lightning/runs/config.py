@@ -10,6 +10,7 @@ from pgo2_lightning.dynamics.config import DynamicsConfig
 from pgo2_lightning.evaluation.config import EvaluationConfig
 from pgo2_lightning.losses.config import MetricConfig
 from pgo2_lightning.networks.config import ModelConfig
+from pgo2_lightning.policies.config import LimitsConfig
 from pgo2_lightning.queries.config import OnlineConfig
 from pgo2_lightning.solvers.config import SolverConfig
 from pgo2_lightning.tasks.config import TaskConfig
@@ -40,6 +41,7 @@ class Config:
     resume: bool = False  # go on with the run in run.dir, under its saved config
     task: TaskConfig = field(default_factory=TaskConfig)
     data: DataConfig = field(default_factory=DataConfig)
+    limits: LimitsConfig = field(default_factory=LimitsConfig)
     algo: AlgoConfig = field(default_factory=AlgoConfig)
     model: ModelConfig = field(default_factory=ModelConfig)
     metric: MetricConfig = field(default_factory=MetricConfig)

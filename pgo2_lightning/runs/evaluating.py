@@ -1,4 +1,4 @@
-"""What a run's policy is worth: by rollouts, or from the run's log alone."""
+"""What a run's policy is worth: by rollouts, in its model, or from a log alone."""
 
 from dataclasses import asdict
 from pathlib import Path
@@ -8,22 +8,31 @@ import numpy as np
 import torch
 
 from pgo2_lightning.data.concerns import doubtful_ends
-from pgo2_lightning.data.storage import open_log
+from pgo2_lightning.data.episodes import episode_starts
+from pgo2_lightning.data.transitions import Transitions
 from pgo2_lightning.errors import Unsuited, UserError
 from pgo2_lightning.evaluation.config import ASKED_EPISODES
 from pgo2_lightning.evaluation.fitted_q import FittedQ
 from pgo2_lightning.evaluation.intervals import mean_return
 from pgo2_lightning.evaluation.least_squares import LeastSquares
+from pgo2_lightning.evaluation.model_estimate import estimate_in, estimate_in_table
+from pgo2_lightning.evaluation.modelled import acting
 from pgo2_lightning.evaluation.rollouts import chosen_starts, roll_out
 from pgo2_lightning.networks.encoders import is_image
+from pgo2_lightning.policies.batch import Batch
 from pgo2_lightning.policies.policy import Policy
+from pgo2_lightning.policies.units import discounted_returns
+from pgo2_lightning.queries.evidence import FEWEST, Evidence
+from pgo2_lightning.queries.modelling import Modelling
 from pgo2_lightning.runs.compose import load_config
 from pgo2_lightning.runs.config import Config
 from pgo2_lightning.runs.folder import OFFLINE, RunFolder
+from pgo2_lightning.runs.loading import open_evidence, open_modelling
 from pgo2_lightning.runs.policy_choice import choose_policy
+from pgo2_lightning.runs.updating import lessons_of, read_later
+from pgo2_lightning.seeding import stream
 
-# From this chance of leaving the log on, the estimate comes with a warning.
-_OUTSIDE_LIMIT = 0.1
+_OUTSIDE_LIMIT = 0.1  # from this chance of leaving the log on, it cannot tell
 _FEW_STARTS = 10
 _DECAYS = {"lsmc": 1.0, "lstd": 0.0, "lstd-lambda": 0.7}  # each method's λ
 
@@ -34,8 +43,9 @@ def evaluate_run(
     method: str = "auto",
     decay: float | None = None,
     incremental: bool = False,
+    data: str | None = None,
 ) -> dict[str, Any]:
-    """Reads the run folder and changes nothing in it."""
+    """Reads the run folder and changes nothing in it. `data` is a second log to judge by."""
     if decay is not None and (method != "lstd-lambda" or not 0 <= decay <= 1):
         raise UserError("--lambda is a number from 0 to 1, and goes with --method lstd-lambda.")
     if incremental and method not in _DECAYS:
@@ -44,32 +54,77 @@ def evaluate_run(
     config = load_config(folder.config)
     name, policy = choose_policy(folder, policy_name)
     torch.set_num_threads(config.trainer.threads)
-    custom = config.task.name == "custom"
-    if method == "rollouts" and custom and config.task.env_id is None:
-        raise UserError(f"{run} allows no rollouts: it has no task.env_id.")
-    if method == "auto":
-        simulated = not custom or (config.task.env_id and config.evaluation.episodes)
-        method = "rollouts" if simulated else "fitted-q"
-    config.evaluation.episodes = config.evaluation.episodes or ASKED_EPISODES
-    report: dict[str, Any] = {"policy": name, "method": method}
-    if method == "rollouts":
-        return report | _by_rollouts(policy, config, folder)
+    custom, report = config.task.name == "custom", dict[str, Any](policy=name)
+    simulated = not custom or (config.task.env_id and config.evaluation.episodes)
+    if method == "rollouts" or (method == "auto" and simulated and data is None):
+        if data is not None or (custom and config.task.env_id is None):
+            raise UserError(
+                "--method rollouts needs a run with a task.env_id, and takes no --data."
+            )
+        config.evaluation.episodes = config.evaluation.episodes or ASKED_EPISODES
+        return report | {"method": "rollouts"} | _by_rollouts(policy, config, folder)
     if is_image(policy.units.state_shape):
-        raise Unsuited(f"--method {method} does not suit images: nearness in pixels means little.")
-    log, settings = (
-        open_log(folder.log),
-        (policy.units.space, policy.units.value.gamma, config.seed),
-    )
+        raise Unsuited("A log of images gives no estimate: use --method rollouts.")
+    modelling = open_modelling(folder, config, folder.open_log(), policy)
+    modelling.path = folder.dynamics if folder.dynamics.exists() else None
+    log, evidence = modelling.log, open_evidence(folder)
+    if data is not None:
+        log = read_later(config, modelling, data)
+    if not log.rewards.any():
+        reason = "the log has no reward"
+        return report | {"method": method, "estimate": None, "reason": reason, "warnings": []}
+    if method == "auto":
+        method = "fitted-q" if modelling.recurs and not evidence else "model"
+    report["method"] = method
+    if method == "model":
+        if data is not None:
+            evidence = Evidence(later=lessons_of(log, modelling)[0])
+        return report | in_model(modelling, evidence, policy, log)
+    if policy.lags or policy.guard.rate_limited:
+        reason = f"{method} cannot follow a policy that reads its last action or its history"
+        return report | {"estimate": None, "reason": reason, "warnings": []}
+    warnings = []
+    if data is None and name != OFFLINE:
+        warnings.append(
+            "This policy has learned since the log was written. If the system has changed, this is "
+            "its value on the old system, where a correct adaptation looks like a loss."
+        )
+    settings = log, policy.units.space, policy.units.value.gamma, config.seed
     if method == "fitted-q":
-        return report | _from_log(FittedQ(log, *settings), policy, name)
+        return report | _from_log(FittedQ(*settings), policy, warnings)
     report["lambda"] = _DECAYS[method] if decay is None else decay
-    report |= _from_log(LeastSquares(log, *settings, report["lambda"], incremental), policy, name)
     if report["lambda"] and not policy.units.discrete:
-        report["warnings"].append(
+        warnings.append(
             "A continuous action seldom equals the logged one, so the policy's value is in effect "
             "LSTD's. The chosen method does apply to the log's own value."
         )
-    return report
+    evaluation = LeastSquares(*settings, report["lambda"], incremental)
+    return report | _from_log(evaluation, policy, warnings)
+
+
+def in_model(
+    modelling: Modelling, evidence: Evidence, policy: Policy, log: Transitions
+) -> dict[str, Any]:
+    """From that log's starts, on the system as the evidence shows it to be now."""
+    starts, gamma = episode_starts(log), policy.units.value.gamma
+    if modelling.table is not None:
+        corrected, steps = bool(evidence), evidence.steps()
+        found = estimate_in_table(modelling.table, steps, policy, log.observations[starts])
+    else:
+        corrected = len(evidence) >= FEWEST
+        simulator = modelling.present(evidence) if corrected else modelling.simulator()
+        contexts = simulator.wide.steps(Batch.of(log, modelling.units)).contexts[starts]
+        generator = stream(modelling.seed, "estimate")
+        found = estimate_in(simulator, acting(policy, simulator), contexts, generator)
+    return {
+        "episodes": len(starts),
+        "corrected": corrected,
+        "estimate": found.estimate and asdict(found.estimate),
+        "reason": found.reason,
+        "log_estimate": asdict(mean_return(discounted_returns(log, gamma)[starts], gamma)),
+        "breaches": found.breaches if modelling.limits.on_observations else None,
+        "warnings": _doubts(log, len(starts)),
+    }
 
 
 def _by_rollouts(policy: Policy, config: Config, folder: RunFolder) -> dict[str, Any]:
@@ -78,7 +133,7 @@ def _by_rollouts(policy: Policy, config: Config, folder: RunFolder) -> dict[str,
     task, sets, warnings = make_task(config, folder), {}, []
     gamma = policy.units.value.gamma
     for name, starts in chosen_starts(task, config.evaluation.max_starts).items():
-        episodes = roll_out(policy.act, task.make_env, starts, config.evaluation.max_steps)
+        episodes = roll_out(policy, task.make_env, starts, config.evaluation.max_steps)
         total = float(np.mean([episode.total() for episode in episodes]))
         discounted = np.array([episode.total(gamma) for episode in episodes])
         reference = task.reference(starts)
@@ -93,30 +148,28 @@ def _by_rollouts(policy: Policy, config: Config, folder: RunFolder) -> dict[str,
     return {**next(iter(sets.values())), "starts": sets, "warnings": warnings}
 
 
-def _from_log(evaluation: FittedQ | LeastSquares, policy: Policy, name: str) -> dict[str, Any]:
-    fitted = evaluation.of_policy(policy.act)
-    warnings = list(doubtful_ends(evaluation.log))
+def _from_log(
+    evaluation: FittedQ | LeastSquares, policy: Policy, warnings: list[str]
+) -> dict[str, Any]:
+    fitted, reason = evaluation.of_policy(policy.act), None
     if fitted.outside_support >= _OUTSIDE_LIMIT:
-        warnings.append(
-            f"The policy leaves the log's support: in {fitted.outside_support:.0%} of episodes it "
-            "takes an action unlike any logged near that state. The estimate borrows from "
-            "other rows there, and the true value may lie far outside the interval."
-        )
-    if name != OFFLINE:
-        warnings.append(
-            "This policy has learned from queries, and the log is older than they are. If the "
-            "system has changed since, this is the policy's value on the old system, where a "
-            "correct adaptation looks like a loss."
-        )
-    if len(evaluation.starts) < _FEW_STARTS:
-        warnings.append(
-            f"The log has few episode starts ({len(evaluation.starts)}). The value holds from "
-            "there, and says little of other starts."
+        reason = (
+            f"the policy leaves the log's support: in {fitted.outside_support:.0%} of episodes it "
+            "takes an action unlike any logged near that state"
         )
     return {
         "episodes": len(evaluation.starts),
-        "estimate": asdict(fitted.estimate),
+        "estimate": None if reason else asdict(fitted.estimate),
+        "reason": reason,
         "log_estimate": asdict(evaluation.of_log().estimate),
         "outside_support": fitted.outside_support,
-        "warnings": warnings,
+        "warnings": _doubts(evaluation.log, len(evaluation.starts)) + warnings,
     }
+
+
+def _doubts(log: Transitions, starts: int) -> list[str]:
+    few = (
+        f"The log has few episode starts ({starts}). The value holds from there, and says little "
+        "of other starts."
+    )
+    return [*doubtful_ends(log), *[few] * (starts < _FEW_STARTS)]

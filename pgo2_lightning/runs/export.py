@@ -13,16 +13,16 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor, nn
 from torch.export import ExportedProgram
 
-from pgo2_lightning.data.storage import open_log
 from pgo2_lightning.data.transitions import Transitions
 from pgo2_lightning.errors import UserError, missing_extra
-from pgo2_lightning.evaluation.rollouts import Act
 from pgo2_lightning.files import replacing
+from pgo2_lightning.policies.guard import NO_ACTION
 from pgo2_lightning.policies.policy import Policy
 from pgo2_lightning.runs.folder import RunFolder
-from pgo2_lightning.runs.policy_choice import choose_policy
+from pgo2_lightning.runs.policy_choice import for_plant
 
 TOLERANCE = 1e-4  # of the action range
 _FORMAT = 1
@@ -31,6 +31,8 @@ _OPSET = 18
 _CHECKED_STATES = 10_000
 _CHECKED_CELLS = 2**25  # fewer, if they are images
 _CHECKED_ALONE = 8
+
+Runner = Callable[..., np.ndarray]  # from an exported file's inputs to its actions
 
 
 @dataclass(frozen=True)
@@ -42,61 +44,106 @@ class Match:
     beyond_tolerance: int  # how many of the states
 
 
-def export_run(run: Path, kind: str, out: Path, policy_name: str = "current") -> dict[str, Any]:
+class _Exported(nn.Module):
+    """Takes the observations, then the state if the policy keeps one, then any mask."""
+
+    def __init__(self, policy: Policy, masks: bool) -> None:
+        super().__init__()
+        self.policy, self.keeps_state = policy, policy.blank_state(1).numel() > 0
+        self.inputs = ["observations", *["state"] * self.keeps_state, *["mask"] * masks]
+        self.outputs = ["actions", *["next_state"] * self.keeps_state]
+        values = np.array(policy.codebook.action_values)
+        numbered = values.size and values.dtype.kind == "i"
+        self.register_buffer("values", torch.from_numpy(values) if numbered else None)
+
+    def forward(self, *inputs: Tensor) -> Tensor | tuple[Tensor, Tensor]:
+        given = dict(zip(self.inputs, inputs, strict=True))
+        state = given.get("state", self.policy.blank_state(1))
+        actions, state = self.policy(inputs[0], state, given.get("mask"))
+        if isinstance(self.values, Tensor):
+            chosen = self.values.index_select(0, actions.clamp(min=0))
+            actions = torch.where(actions[:, None] < 0, NO_ACTION, chosen)
+        return (actions, state) if self.keeps_state else actions
+
+    def example(self, observations: Tensor) -> tuple[Tensor, ...]:
+        rows, policy = len(observations), self.policy
+        mask = torch.ones(rows, policy.units.action_size, dtype=torch.bool)
+        given = {"observations": observations, "state": policy.blank_state(rows), "mask": mask}
+        return tuple(given[name] for name in self.inputs)
+
+
+def export_run(
+    run: Path, kind: str, out: Path, policy_name: str = "current", masks: bool = False
+) -> dict[str, Any]:
     folder = RunFolder.trained(run)
-    name, policy = choose_policy(folder, policy_name)
-    match = export_policy(policy, open_log(folder.log), kind, out, name)
+    name, policy = for_plant(folder, policy_name)
+    match = export_policy(policy, folder.open_log(), kind, out, name, masks)
     return {"file": str(out), "format": kind, "policy": name, **asdict(match)}
 
 
-def export_policy(policy: Policy, log: Transitions, kind: str, out: Path, name: str) -> Match:
+def export_policy(
+    policy: Policy, log: Transitions, kind: str, out: Path, name: str, masks: bool = False
+) -> Match:
     if kind == "onnx" and not all(map(find_spec, ("onnx", "onnxscript", "onnxruntime"))):
         raise missing_extra("Export to ONNX", "export")
+    if masks and not policy.units.discrete:
+        raise UserError("--masks is for discrete actions, and this run's are continuous.")
+    module, native = _Exported(policy.for_export(), masks), _Exported(policy, masks)
+    limits = {key: values for key, values in vars(policy.guard.limits).items() if values}
     metadata = {
         "format": _FORMAT,
         "policy": name,
         "observation_names": log.observation_names,
-        "action_names": log.action_names,
+        "action_names": log.codebook.action_columns
+        if log.codebook.codes_actions
+        else log.action_names,
         "actions": asdict(policy.units.space),
+        "action_values": policy.codebook.action_values,
+        "inputs": module.inputs,
+        "state_shape": policy.blank_state(1).shape[1:],
+        "limits": {k: [x if np.isfinite(x) else None for x in v] for k, v in limits.items()},
     }
     serialise, load = _FORMATS[kind]
     with replacing(out) as draft, _quiet():
         draft.touch()  # an unwritable place fails now, and not after the tracing
-        content = serialise(_trace(policy), json.dumps(metadata))
-        match = compare(policy, load(content), log.observations)
+        content = serialise(_trace(module), module, json.dumps(metadata))
+        match = compare(native, load(content), log.observations)
         draft.write_bytes(content)
     return match
 
 
-def compare(policy: Policy, exported: Act, observations: np.ndarray) -> Match:
+@torch.no_grad()
+def compare(native: _Exported, exported: Runner, observations: np.ndarray) -> Match:
+    """A policy that keeps a state is given one that it has built up on the rows before."""
     count = min(len(observations), _CHECKED_STATES, _CHECKED_CELLS // observations[0].size + 1)
     rows = np.random.default_rng(0).choice(len(observations), count, replace=False)
-    states = observations[rows].astype(np.float32)
-    native = policy.act(states)
-    alone = np.concatenate([exported(state[None]) for state in states[:_CHECKED_ALONE]])
-    chunks = np.array_split(states, -(-count // policy.rows_at_once()))
-    differences = _apart(policy, native, np.concatenate([exported(chunk) for chunk in chunks]))
-    differences[: len(alone)] = np.maximum(
-        differences[: len(alone)], _apart(policy, native[: len(alone)], alone)
-    )
-    return Match(count, float(differences.max()), int((differences > TOLERANCE).sum()))
+    parts = np.array_split(rows[_CHECKED_ALONE:], count // native.policy.rows_at_once() + 1)
+    differences = []
+    for part in filter(len, [*rows[:_CHECKED_ALONE, None], *parts]):
+        inputs = native.example(torch.tensor(observations[part], dtype=torch.float32))
+        for back in range(inputs[1].shape[1], 0, -1) if native.keeps_state else ():
+            earlier = torch.tensor(observations[np.maximum(part - back, 0)], dtype=torch.float32)
+            inputs = (inputs[0], native(earlier, *inputs[1:])[1], *inputs[2:])
+        own = native(*inputs)[0] if native.keeps_state else native(*inputs)
+        differences.append(_apart(native.policy, own.numpy(), exported(*inputs)))
+    apart = np.concatenate(differences)
+    return Match(count, float(apart.max()), int((apart > TOLERANCE).sum()))
 
 
 def _apart(policy: Policy, first: np.ndarray, second: np.ndarray) -> np.ndarray:
     if policy.units.discrete:
-        return (first != second).astype(np.float64)
+        return (first != second).reshape(len(first), -1).any(1).astype(np.float64)
     shares = np.abs(first - second) / policy.units.action_range().clip(min=1e-30)
     return np.nan_to_num(shares, nan=1.0).max(1).astype(np.float64)
 
 
-def _trace(policy: Policy) -> ExportedProgram:
-    policy = policy.for_export()
+def _trace(exported: _Exported) -> ExportedProgram:
     # The example is kept in a .pt2 file, so it is no row of the user's log.
-    example = torch.zeros(3, *policy.units.state_shape)
+    policy, batch = exported.policy, torch.export.Dim("batch")
+    example = exported.example(torch.zeros(3, *policy.units.state_shape))
     try:
-        program = torch.export.export(
-            policy, (example,), dynamic_shapes=({0: torch.export.Dim("batch")},)
-        )
+        shapes = (tuple({0: batch} for _ in example),)
+        program = torch.export.export(exported, example, dynamic_shapes=shapes)
     except Exception as error:
         if policy.model.encoder is None:
             raise
@@ -110,14 +157,14 @@ def _trace(policy: Policy) -> ExportedProgram:
     return program
 
 
-def _onnx_bytes(program: ExportedProgram, metadata: str) -> bytes:
+def _onnx_bytes(program: ExportedProgram, exported: _Exported, metadata: str) -> bytes:
     from onnxscript import optimizer
 
     # The full optimiser doubles the time, and takes `+ 1e-12` for a no-op.
     converted = torch.onnx.export(
         program,
-        input_names=["observations"],
-        output_names=["actions"],
+        input_names=exported.inputs,
+        output_names=exported.outputs,
         opset_version=_OPSET,
         optimize=False,
         verbose=False,
@@ -139,27 +186,35 @@ def _onnx_bytes(program: ExportedProgram, metadata: str) -> bytes:
     return converted.model_proto.SerializeToString()
 
 
-def _onnx_actor(content: bytes) -> Act:
+def _onnx_actor(content: bytes) -> Runner:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = torch.get_num_threads()
     session = onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
-    return lambda observations: session.run(None, {"observations": observations})[0]
+    names = [given.name for given in session.get_inputs()]
+    return lambda *inputs: session.run(
+        None, dict(zip(names, map(np.asarray, inputs), strict=True))
+    )[0]
 
 
-def _pt2_bytes(program: ExportedProgram, metadata: str) -> bytes:
+def _pt2_bytes(program: ExportedProgram, exported: _Exported, metadata: str) -> bytes:
     buffer = io.BytesIO()
     torch.export.save(program, buffer, extra_files={_METADATA_KEY: metadata})
     return buffer.getvalue()
 
 
-def _pt2_actor(content: bytes) -> Act:
+def _pt2_actor(content: bytes) -> Runner:
     module = torch.export.load(io.BytesIO(content)).module()
-    return lambda observations: module(torch.tensor(observations)).numpy()
+
+    def run(*inputs: Tensor) -> np.ndarray:
+        outputs = module(*inputs)
+        return (outputs[0] if isinstance(outputs, tuple) else outputs).numpy()
+
+    return run
 
 
-_FORMATS: dict[str, tuple[Callable[[ExportedProgram, str], bytes], Callable[[bytes], Act]]] = {
+_FORMATS: dict[str, tuple[Callable[..., bytes], Callable[[bytes], Runner]]] = {
     "onnx": (_onnx_bytes, _onnx_actor),
     "pt2": (_pt2_bytes, _pt2_actor),
 }

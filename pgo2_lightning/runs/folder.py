@@ -1,9 +1,11 @@
 """The run folder: where each thing is kept, who may write, and which policy is current."""
 
 import logging
+import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -11,13 +13,18 @@ from typing import Any
 import yaml
 from filelock import FileLock, Timeout
 
+from pgo2_lightning.data.storage import open_log, stored_digest
+from pgo2_lightning.data.transitions import Transitions
 from pgo2_lightning.errors import UserError, unknown_name
 from pgo2_lightning.files import read_json, write_json
+from pgo2_lightning.queries.journal import Journal
 
 FORMAT = 1
 OFFLINE = "offline"
 _FIRST_VERSION = {"name": OFFLINE, "queries": 0, "corrections": 0, "steps": 0, "reason": ""}
 _SILENT_WAIT = 5.0  # seconds
+
+_parsed = lru_cache(maxsize=1)(yaml.safe_load)
 
 
 @dataclass(frozen=True)
@@ -27,6 +34,16 @@ class PolicyHistory:
     current: str
     versions: list[dict[str, Any]]  # each with its name, queries and the verdict's reason
     earlier: list[str] = field(default_factory=list)  # what a rollback returns to, last first
+    updates: list[dict[str, Any]] = field(default_factory=list)  # the later logs, oldest first
+
+    @property
+    def update_number(self) -> int:
+        """Of the last that no rollback has withdrawn, counted from 1; or 0."""
+        return max((n for n, u in enumerate(self.updates, 1) if not u["withdrawn"]), default=0)
+
+    @property
+    def last_update(self) -> dict[str, Any] | None:
+        return self.updates[self.update_number - 1] if self.update_number else None
 
     def version(self, name: str) -> dict[str, Any]:
         known = {version["name"]: version for version in self.versions}
@@ -38,7 +55,20 @@ class PolicyHistory:
         """With that policy current. Returning to an earlier one undoes the steps since."""
         trail = [*self.earlier, self.current]
         earlier = trail[: trail.index(name)] if name in trail else trail
-        return PolicyHistory(name, self.versions, earlier)
+        return replace(self, current=name, earlier=earlier)
+
+    def rolled_back(self, name: str) -> "PolicyHistory":
+        """The same, with the later logs that only the current policy learned from withdrawn."""
+        kept, known = (self.version(each).get("updates", 0) for each in (name, self.current))
+        updates = [
+            update | {"withdrawn": kept < n <= known or (update["withdrawn"] and n != kept)}
+            for n, update in enumerate(self.updates, 1)
+        ]
+        return replace(self.switched(name), updates=updates)
+
+    def noting(self, name: str, **facts: Any) -> "PolicyHistory":
+        versions = [v | facts if v["name"] == name else v for v in self.versions]
+        return replace(self, versions=versions)
 
 
 class RunFolder:
@@ -53,7 +83,7 @@ class RunFolder:
         self.plots = self.path / "plots"
         self.offline_checkpoint = self.path / "checkpoints" / "offline.ckpt"
         self.online_checkpoint = self.path / "checkpoints" / "online.pt"
-        self._history = self.path / "policies" / "history.json"
+        self.history_file = self.path / "policies" / "history.json"
 
     @classmethod
     def trained(cls, path: str | PathLike[str]) -> "RunFolder":
@@ -90,7 +120,7 @@ class RunFolder:
         """Only the lock's holder writes these files, so their drafts are a killed command's."""
         files = (self.config, self.log, self.spaces, self.dynamics, self.journal, self.results)
         patterns = [f".draft-*-{path.name}" for path in files]
-        for pattern in (*patterns, "checkpoints/.draft-*", "policies/.draft-*"):
+        for pattern in (*patterns, "checkpoints/.draft-*", "policies/.draft-*", "updates/.draft-*"):
             for draft in self.path.glob(pattern):
                 draft.unlink(missing_ok=True)
 
@@ -102,21 +132,53 @@ class RunFolder:
         """A policy's file; by default the current one's."""
         return self.path / "policies" / f"{name or self.history().current}.pt"
 
+    def update(self, number: int) -> Path:
+        """The rows that were kept of a later log."""
+        return self.path / "updates" / f"{number}.npz"
+
+    def open_journal(self) -> Journal:
+        """A run that has lost it must not spend its budget a second time."""
+        if not self.journal.exists() and self.spaces.exists():
+            spent = self.read_results().get("online", {}).get("queries")
+            if spent or self.read_spaces().get("journal"):
+                raise UserError(
+                    f"{self.journal} is missing, and it is the only record of the queries. Restore "
+                    "it from a backup, or start another run with "
+                    + shlex.quote(f"offline.from_run={self.path}")
+                )
+        return Journal.open(self.journal)
+
+    def open_log(self) -> Transitions:
+        """Everything else in the run was made from it, so it must be the one that it began with."""
+        log = open_log(self.log)
+        if self.read_spaces().get("digest", digest := stored_digest(self.log)) != digest:
+            raise UserError(f"{self.log} is not the log that this run was trained on. Restore it.")
+        return log
+
     def history(self) -> PolicyHistory:
-        if not self._history.exists():
+        if not self.history_file.exists():
             return PolicyHistory(OFFLINE, [_FIRST_VERSION.copy()])
-        content = read_json(self._history, FORMAT)
-        return PolicyHistory(content["current"], content["versions"], content.get("earlier", []))
+        content = read_json(self.history_file, FORMAT)
+        later = content.get("earlier", []), content.get("updates", [])
+        return PolicyHistory(content["current"], content["versions"], *later)
 
     def write_history(self, history: PolicyHistory) -> None:
-        write_json(self._history, {"format": FORMAT, **vars(history)})
+        write_json(self.history_file, {"format": FORMAT, **vars(history)})
+
+    def setting(self, key: str, absent: Any = None) -> Any:
+        """One of the config's, read without the wait for Hydra."""
+        try:
+            value = _parsed(self.config.read_bytes())
+            for name in key.split("."):
+                value = value.get(name, absent)
+        except (yaml.YAMLError, AttributeError) as error:
+            raise UserError(f"{self.config} is damaged: cannot read {key}.") from error
+        return value
 
     def budget(self) -> int:
-        """`online.queries`, read without the wait for Hydra."""
-        try:
-            return int(yaml.safe_load(self.config.read_bytes())["online"]["queries"])
-        except (yaml.YAMLError, KeyError, TypeError, ValueError) as error:
-            raise UserError(f"{self.config} is damaged: cannot read online.queries.") from error
+        if type(budget := self.setting("online.queries")) is not int:
+            raise UserError(f"{self.config} is damaged: cannot read online.queries.")
+        return budget
 
     def read_spaces(self) -> dict[str, Any]:
         return read_json(self.spaces, FORMAT)

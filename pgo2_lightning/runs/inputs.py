@@ -1,8 +1,9 @@
 """Everything that a run reads before it writes: its task, its log and the user's classes."""
 
+import shlex
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from lightning import Callback, seed_everything
@@ -11,16 +12,21 @@ from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from pgo2_lightning.algorithms.base import Algorithm
 from pgo2_lightning.callbacks.early_stopping import StopOnReports
-from pgo2_lightning.data.storage import log_digest, open_log, stored_digest
+from pgo2_lightning.data.storage import log_digest, stored_digest
 from pgo2_lightning.data.transitions import Transitions
 from pgo2_lightning.datamodules.offline import OfflineDataModule
 from pgo2_lightning.errors import UserError
 from pgo2_lightning.plugins import load_plugin
+from pgo2_lightning.policies.limits import Limits, Seen
 from pgo2_lightning.policies.policy import Policy
+from pgo2_lightning.queries.entries import Columns
+from pgo2_lightning.queries.limits import resolve_limits
 from pgo2_lightning.queries.strategies import make_strategy
 from pgo2_lightning.runs.compose import load_config
 from pgo2_lightning.runs.config import Config
 from pgo2_lightning.runs.folder import OFFLINE, RunFolder
+from pgo2_lightning.runs.limiting import stated
+from pgo2_lightning.runs.loading import check_modelled, open_modelling
 from pgo2_lightning.runs.methods import find_expert, make_algorithm
 from pgo2_lightning.runs.settings import flatten
 from pgo2_lightning.seeding import environment_seed
@@ -38,6 +44,7 @@ class Inputs:
     expert: Controller | None
     datamodule: OfflineDataModule
     callbacks: list[Callback]
+    seen: Seen
 
 
 def make_task(config: Config, folder: RunFolder | None = None) -> Task:
@@ -71,7 +78,17 @@ def read_inputs(config: Config, folder: RunFolder, stack: ExitStack) -> Inputs:
         trained = Policy.load(folder.policy(OFFLINE))
     elif config.offline.from_run is not None:
         trained = _borrowed_policy(config, RunFolder.trained(config.offline.from_run), log)
-    return Inputs(task, log, algorithm, trained, expert, datamodule(log), callbacks)
+    names, seen = (log.observation_names, log.action_names), Seen.of(log)
+    columns = replace(
+        Columns.named(log.observations.shape[1:], *names, task.space), codebook=log.codebook
+    )
+    limits = (
+        resolve_limits(stated(config.limits), columns, seen) if stated(config.limits) else Limits()
+    )
+    policy = (algorithm.policy if trained is None else trained).limit(limits)
+    if limits.on_observations or config.model.history:
+        check_modelled(policy, open_modelling(folder, config, log, policy))
+    return Inputs(task, log, algorithm, trained, expert, datamodule(log), callbacks, seen)
 
 
 def _callback(name: str, spec: Any) -> Callback:
@@ -84,7 +101,7 @@ def _callback(name: str, spec: Any) -> Callback:
 
 def _read_log(config: Config, folder: RunFolder, task: Task) -> Transitions:
     if folder.log.exists() and folder.spaces.exists():
-        return open_log(folder.log)
+        return folder.open_log()
     log = task.make_log() if config.data.path is None else task.read_log()
     if task.state_size not in (None, log.observations[0].size):
         raise UserError(
@@ -94,9 +111,15 @@ def _read_log(config: Config, folder: RunFolder, task: Task) -> Transitions:
     return log if config.data.path is None else task.shifted(log)
 
 
-def _borrowed_policy(config: Config, source: RunFolder, log: Transitions) -> Policy:
-    """Another run's offline policy, provided that this run would have trained the same one."""
+def _borrowed_policy(config: Config, source: RunFolder, log: Transitions) -> Policy | None:
+    """Another run's offline policy, provided that this run would have trained the same one.
+
+    None if they differ in `data.reward`, and so can share only the dynamics model.
+    """
     ours, theirs = flatten(asdict(config)), flatten(asdict(load_config(source.config)))
+    if new_goal := ours["data.reward"] not in (None, theirs["data.reward"]):
+        rewards = source.open_log().rewards
+        log = replace(log, rewards=rewards) if len(rewards) == len(log) else log
     sections = ("algo.", "model.", "metric.", "solver.", "dynamics.", "offline.")
     shaping = (*sections, "task.action_", "datamodule")
     for key, value in ours.items():
@@ -105,5 +128,8 @@ def _borrowed_policy(config: Config, source: RunFolder, log: Transitions) -> Pol
                 f"offline.from_run: {source.path} has {key}={theirs[key]}, not {value}."
             )
     if log_digest(log) != stored_digest(source.log):
-        raise UserError(f"offline.from_run: {source.path} was trained on a different log.")
-    return Policy.load(source.policy(OFFLINE))
+        raise UserError(
+            f"offline.from_run: {source.path} was trained on a different log. Leave that key out; "
+            f"or, for a later log of that system: pgo2 update {shlex.quote(str(source.path))} FILE"
+        )
+    return None if new_goal else Policy.load(source.policy(OFFLINE))

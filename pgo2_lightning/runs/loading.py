@@ -7,6 +7,7 @@ from os import PathLike
 
 import torch
 
+from pgo2_lightning.data.formula import RewardFormula
 from pgo2_lightning.data.storage import open_log
 from pgo2_lightning.data.transitions import Transitions
 from pgo2_lightning.dynamics.model import Dynamics
@@ -15,27 +16,28 @@ from pgo2_lightning.policies.concave import ConcavePolicy
 from pgo2_lightning.policies.policy import Policy
 from pgo2_lightning.queries.acceptance import Verdict
 from pgo2_lightning.queries.base import Learner
+from pgo2_lightning.queries.evidence import Evidence
 from pgo2_lightning.queries.journal import Journal, Query
 from pgo2_lightning.queries.learner import OnlineLearner
 from pgo2_lightning.queries.modelling import Modelling
 from pgo2_lightning.runs.compose import load_config
 from pgo2_lightning.runs.config import Config
 from pgo2_lightning.runs.folder import OFFLINE, RunFolder
+from pgo2_lightning.runs.limiting import to_train_under
+from pgo2_lightning.runs.policy_choice import choose_policy, for_plant
 
 
 def load_policy(run: str | PathLike[str]) -> Policy:
     """The run's current policy, on the CPU. `act` takes one observation or a batch."""
-    return Policy.load(RunFolder.trained(run).policy())
+    return for_plant(RunFolder.trained(run), "current")[1]
 
 
 def load_dynamics(run: str | PathLike[str]) -> Dynamics:
     """The model of the run's log, uncorrected. It is fitted now if the run has none yet."""
     folder = RunFolder.trained(run)
-    policy, config = Policy.load(folder.policy(OFFLINE)), load_config(folder.config)
-    if isinstance(policy, ConcavePolicy):
-        with on_threads(config):
-            model = open_modelling(folder, config, open_log(folder.log), policy).model
-        if model is not None:
+    policy, modelling = open_model(folder, config := load_config(folder.config))
+    with on_threads(config):
+        if isinstance(policy, ConcavePolicy) and (model := modelling.model) is not None:
             return model
     raise UserError(f"{run} has no dynamics model: only pgo2 makes one, and not of images.")
 
@@ -52,12 +54,42 @@ def on_threads(config: Config) -> Iterator[None]:
         torch.set_num_threads(threads)
 
 
+def open_model(folder: RunFolder, config: Config) -> tuple[Policy, Modelling]:
+    """The offline policy, and the model of the run's log."""
+    offline = choose_policy(folder, OFFLINE)[1]
+    return offline, open_modelling(folder, config, folder.open_log(), offline)
+
+
 def open_modelling(
-    folder: RunFolder, config: Config, log: Transitions, policy: ConcavePolicy
+    folder: RunFolder, config: Config, log: Transitions, policy: Policy
 ) -> Modelling:
+    names, formula = (log.observation_names, log.action_names, log.codebook), config.data.reward
     return Modelling(
-        log, policy, config.dynamics, config.offline.steps, config.seed, folder.dynamics
+        *(log, policy, config.dynamics, config.offline.steps, config.seed, folder.dynamics),
+        None if formula is None else RewardFormula(formula, *names),
     )
+
+
+def check_modelled(policy: Policy, modelling: Modelling) -> None:
+    """Refuse what only training in an ensemble could give."""
+    needs = {
+        "A limit on an observation": policy.guard.limits.on_observations,
+        "model.history": policy.model.history not in (0, "auto"),
+    }
+    for what, needed in needs.items():
+        if needed and not (isinstance(policy, ConcavePolicy) and modelling.has_ensemble):
+            raise UserError(
+                f"{what} needs algo=pgo2 and its network model, which a log of images or of "
+                "states that recur exactly does not get."
+            )
+
+
+def open_evidence(folder: RunFolder) -> Evidence:
+    evidence, history = Evidence(folder.open_journal().sound), folder.history()
+    if (update := history.last_update) is not None:
+        evidence.later = open_log(folder.update(history.update_number))
+        evidence.told_before = update["queries"]
+    return evidence
 
 
 def open_learner(
@@ -68,8 +100,8 @@ def open_learner(
     offline: Policy | None = None,
 ) -> Learner:
     """A learner with `queries` recorded. It has learned from as many as its checkpoint had."""
-    offline = Policy.load(folder.policy(OFFLINE)) if offline is None else offline
-    log = open_log(folder.log) if log is None else log
+    offline = choose_policy(folder, OFFLINE)[1] if offline is None else offline
+    log = folder.open_log() if log is None else log
     learner: Learner
     if isinstance(offline, ConcavePolicy):
         sections = config.online, config.metric, config.solver
@@ -80,7 +112,14 @@ def open_learner(
         from pgo2_lightning.runs.methods import continue_training  # which brings in Lightning
 
         learner = continue_training(folder, config, log, offline.units)
-    for query in queries:
+        learner.policy.limit(offline.guard.limits)
+    history = folder.history()
+    told = (history.last_update or {}).get("queries", 0)
+    for query in (query for query in queries if query.number <= told):
+        learner.record(query)
+    if history.last_update is not None:
+        learner.observe(open_log(folder.update(history.update_number)), told)
+    for query in queries[len(learner.queries) :]:
         learner.record(query)
     with suppress(UserError):  # a damaged checkpoint costs only the time to learn again
         learner.restore(folder.online_checkpoint)
@@ -109,11 +148,13 @@ def adopt(
         "corrections": len(Journal.open(folder.journal).corrected),
         "steps": steps,
         "reason": verdict.reason,
+        "updates": history.update_number,
+        "limits": to_train_under(folder) if verdict.gain else {},
     }
     folder.write_history(replace(history.switched(name), versions=list(versions.values())))
     return name
 
 
 def _same_weights(first: Policy, second: Policy) -> bool:
-    pairs = zip(first.state_dict().values(), second.state_dict().values(), strict=True)
-    return all(torch.equal(a.cpu(), b.cpu()) for a, b in pairs)
+    ours, theirs = first.state_dict(), second.state_dict()
+    return ours.keys() == theirs.keys() and all(ours[k].cpu().equal(theirs[k].cpu()) for k in ours)

@@ -23,14 +23,18 @@ from pgo2_lightning.errors import UserError
 from pgo2_lightning.policies.concave import ConcavePolicy
 from pgo2_lightning.policies.policy import Policy
 from pgo2_lightning.queries.base import Learner
+from pgo2_lightning.queries.entries import Columns
 from pgo2_lightning.queries.final_fit import FinalFit
-from pgo2_lightning.queries.journal import Journal, Query
+from pgo2_lightning.queries.journal import Query
+from pgo2_lightning.queries.offline_fit import improve_offline
 from pgo2_lightning.runs import results as reporting
 from pgo2_lightning.runs.board import Board
+from pgo2_lightning.runs.campaign_telling import formula_of
 from pgo2_lightning.runs.config import Config
 from pgo2_lightning.runs.folder import OFFLINE, RunFolder
 from pgo2_lightning.runs.inputs import Inputs
 from pgo2_lightning.runs.launch import device_of
+from pgo2_lightning.runs.limiting import to_train_under
 from pgo2_lightning.runs.loading import adopt, open_learner, open_modelling
 from pgo2_lightning.runs.trainers import make_trainer
 
@@ -50,7 +54,7 @@ class Phases:
         self.evaluation = Evaluation(inputs.task, inputs.log, *settings)
         self.plots = Plots(inputs.task, inputs.log, folder.plots, self.logger, config.report.plots)
         self.results = folder.read_results() | reporting.header(config, inputs)
-        self.journal = Journal.open(folder.journal)
+        self.journal = folder.open_journal()
         asks = inputs.task.has_env and entry_of(config.algo).queries != "nothing"
         self.budget = config.online.queries if asks else 0
         self.policy = inputs.algorithm.policy if inputs.trained is None else inputs.trained
@@ -76,7 +80,13 @@ class Phases:
         steps = self.inputs.algorithm.steps
         if self.inputs.trained is None:
             steps = self.train_offline(self.policy)
-            self.improve_in_model()
+        limits, source = to_train_under(self.folder), self.config.offline.from_run
+        trained_under = None  # limits
+        if self.inputs.trained is not None:
+            home = RunFolder(source) if source else self.folder
+            trained_under = home.history().version(OFFLINE).get("limits", {})
+        if trained_under != limits and self.improve_in_model():
+            trained_under = limits
         policy = self.policy
         measures = self.evaluation.measure(policy)
         curve = [*self.evaluation.curve, {"step": steps, "starts": measures}]
@@ -88,6 +98,10 @@ class Phases:
         if self.writes:
             self.report(policy, "offline", measures, steps, last=not self.budget)
             self.folder.write_results(self.results)
+            if trained_under:
+                self.folder.write_history(
+                    self.folder.history().noting(OFFLINE, limits=trained_under)
+                )
             policy.save(self.folder.policy(OFFLINE))
 
     def train_offline(self, policy: Policy) -> int:
@@ -110,30 +124,33 @@ class Phases:
             raise UserError("Training diverged. Lower offline.lr or metric.lr.")
         return trainer.global_step
 
-    def improve_in_model(self) -> None:
-        """It keeps no checkpoint but the model, so a resumed run does it again."""
+    def improve_in_model(self) -> bool:
+        """If this method does. It keeps no checkpoint but the model, so a resume repeats it."""
 
         def run(fit: FinalFit) -> None:
             for step in range(fit.steps):
                 self.request.obey(self.device)
                 fit.step(step)
 
-        if isinstance(self.policy, ConcavePolicy):
-            modelling = open_modelling(self.folder, self.config, self.inputs.log, self.policy)
-            if modelling.policy_steps:
-                if self.writes and self.config.report.progress:
-                    print("Fitting the dynamics model, and the policy in it.", file=sys.stderr)
-                self.policy, self.results["dynamics"] = modelling.improve(self.policy, run)
+        if not isinstance(self.policy, ConcavePolicy):
+            return False
+        modelling = open_modelling(self.folder, self.config, self.inputs.log, self.policy)
+        if modelling.policy_steps:
+            if self.writes and self.config.report.progress:
+                print("Fitting the dynamics model, and the policy in it.", file=sys.stderr)
+            self.policy, self.results["dynamics"] = improve_offline(modelling, self.policy, run)
+        return bool(modelling.policy_steps)
 
     def online(self, offline: Policy) -> None:
-        config, log, spent = self.config, self.inputs.log, list(self.journal.queries)
+        config, log, spent = self.config, self.inputs.log, self.journal.sound
         if config.online.control and self.folder.online_checkpoint.exists():  # it has no journal
             spent = [control_query(log, config.seed, step) for step in range(self.budget)]
         learner = open_learner(self.folder, config, spent, log, offline.to(self.device))
         if config.online.control:
             ControlQueries(self.inputs.task).show_start(learner)
-        if learner.learned < self.budget:
-            self.ask(learner)
+        usable = self.budget - sum(query.discarded for query in self.journal.queries)
+        if learner.learned < usable:
+            self.ask(learner, usable)
         learner.policy.to(self.device)  # a Trainer leaves its module on the CPU
         adapted, verdict = learner.finalise(self.final_fit)
         policy = adapted if verdict.accepted else offline
@@ -142,7 +159,7 @@ class Phases:
             measures = self.evaluation.measure(policy)
         queries = [] if config.online.control else learner.queries
         self.results["online"] = reporting.phase(measures, learner.steps) | {
-            "queries": len(queries),
+            "queries": (told := len(queries) + self.budget - usable),
             "budget": self.budget,
             **verdict.report(),
         }
@@ -150,7 +167,7 @@ class Phases:
             self.logger.log_metrics(tagged("online", self.results["offline"]["starts"]), 0)
             self.report(policy, "online", measures, learner.learned, queries, last=True)
             if verdict.accepted:
-                adopt(self.folder, policy, len(queries), verdict, learner.steps)
+                adopt(self.folder, policy, told, verdict, learner.steps)
             elif (history := self.folder.history()).current != OFFLINE:
                 # A smaller budget's policy is current, and the results describe the offline one.
                 self.folder.write_history(history.switched(OFFLINE))
@@ -162,17 +179,18 @@ class Phases:
         every, stream = min(self.config.report.every, fit.steps), QueryStream(0, fit.steps)
         self.fit(FinalFitPhase(fit), stream, [], lambda _: None, fit.steps, every)
 
-    def ask(self, learner: Learner) -> None:
+    def ask(self, learner: Learner, usable: int) -> None:
         def save(trainer: Trainer) -> None:
             if self.writes:
                 learner.save(self.folder.online_checkpoint)
 
         task, first = self.inputs.task, learner.learned
+        formula = formula_of(self.folder, Columns.of(self.folder.read_spaces()))
         restore = self.config.task.restores()
-        asker: Callback = OnlineQueries(task, self.journal, restore, self.inputs.expert)
+        asker: Callback = OnlineQueries(task, self.journal, restore, self.inputs.expert, formula)
         if self.config.online.control:
             asker = ControlQueries(task)
-        stream = QueryStream(first, self.budget)
+        stream = QueryStream(first, usable)
         self.logger.skipped_steps = first
         self.fit(QueryPhase(learner), stream, [asker], save, _QUERIES_BETWEEN_CHECKPOINTS, 1)
         self.logger.skipped_steps = 0

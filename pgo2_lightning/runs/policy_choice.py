@@ -1,8 +1,10 @@
-"""One of a run's policies, by the name that a user gives."""
+"""One of a run's policies, by the name that a user gives, under the run's limits."""
 
 from pgo2_lightning.errors import unknown_name
 from pgo2_lightning.policies.policy import Policy
+from pgo2_lightning.queries.entries import Columns
 from pgo2_lightning.runs.folder import RunFolder
+from pgo2_lightning.runs.limiting import limits_of, refuse_untrained, seen_by
 
 
 def choose_policy(folder: RunFolder, name: str) -> tuple[str, Policy]:
@@ -13,4 +15,14 @@ def choose_policy(folder: RunFolder, name: str) -> tuple[str, Policy]:
         name = history.current
     elif name not in names:
         raise unknown_name("policy", name, ["current", *names])
-    return name, Policy.load(folder.policy(name))
+    return name, Policy.load(folder.policy(name)).limit(limits_of(folder))
+
+
+def for_plant(folder: RunFolder, name: str) -> tuple[str, Policy]:
+    """The same, as it leaves the run: it knows the user's names, and refuses a wild reading."""
+    name, policy = choose_policy(folder, name)
+    refuse_untrained(folder, name)
+    columns = Columns.of(folder.read_spaces())
+    policy.limit(policy.guard.limits, seen_by(folder, folder.history().version(name)))
+    policy.observation_names, policy.codebook = columns.observation_names, columns.codebook
+    return name, policy

@@ -110,10 +110,24 @@ def _of_model(model: dict[str, Any] | None) -> list[str]:
         line += f", and {model['error_horizon']:.2g} after {model['horizon']}"
     if model["history"]:
         line += f"; it reads {counted(model['history'], 'earlier step')}"
-    gain = (
-        f"  Training in it gains {model['gain']['value']:.3g} there." if model["improved"] else ""
-    )
-    return [f"{line}.", *filter(None, [gain])]
+    lines = [f"{line}."]
+    if model["improved"]:
+        lines.append(f"  Training in it gains {model['gain']['value']:.3g} there.")
+    if "breaches" in model:
+        lines.append(f"  The policy passes a limit in {model['breaches']:.1%} of steps there.")
+    if (more := model.get("history_gain")) and more["low"] > 0:
+        lines.append(
+            f"  A policy with memory would gain another {more['value']:.3g} "
+            f"({more['low']:.3g} to {more['high']:.3g}): train with model.history=auto."
+        )
+    if model.get("below_log"):
+        lines.append(
+            "  The trained policy does worse there than the log did, so the run keeps a clone of "
+            "the log's actions."
+            if model["cloned"]
+            else "  The policy does worse there than the log did, and a clone of the log no better."
+        )
+    return lines
 
 
 def _figure(value: float) -> str:

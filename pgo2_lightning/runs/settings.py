@@ -52,12 +52,21 @@ def assign(config: Config, key: str, value: Any) -> None:
     open_ended = owner is not None and (KEYS[owner] is Any or get_origin(KEYS[owner]) is dict)
     if owner is None or (key != owner and not open_ended):
         raise _unknown(key)
-    if key == owner:
+    if key == owner and value is None and key.startswith("limits.observation"):
+        value = {}
+    elif key == owner:
+        if key == "data.path" and isinstance(value, list):
+            value = f"[{','.join(map(str, value))}]"
         value = _convert(key, value, KEYS[key])
         if get_origin(KEYS[key]) is dict:
             value = read(config, key) | value
         elif key in _FOLDERS and value is not None:
             value = os.path.expanduser(value)  # noqa: PTH111 (Path would also rewrite the rest)
+    elif owner.startswith("limits."):  # by a column's name, which may hold dots
+        present = read(config, owner)
+        if not isinstance(present, dict | None):
+            raise UserError(f"{owner} is set for every column. Set {owner}=null first.")
+        value = (present or {}) | {key.removeprefix(f"{owner}."): value}
     else:
         value = _nested(read(config, owner), key.removeprefix(f"{owner}.").split("."), value)
     section, _, name = owner.rpartition(".")

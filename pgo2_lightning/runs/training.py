@@ -9,10 +9,10 @@ from typing import Any
 import torch
 
 from pgo2_lightning.callbacks.safe_stop import StopRequest
-from pgo2_lightning.data.storage import save_log
+from pgo2_lightning.data.digest import files_digest
+from pgo2_lightning.data.storage import save_log, stored_digest
 from pgo2_lightning.errors import UserError
 from pgo2_lightning.files import share, write_json
-from pgo2_lightning.queries.journal import Journal
 from pgo2_lightning.runs.compose import save_config
 from pgo2_lightning.runs.config import Config
 from pgo2_lightning.runs.folder import FORMAT, OFFLINE, RunFolder
@@ -73,20 +73,37 @@ def _claim(config: Config, folder: RunFolder, stack: ExitStack) -> Inputs:
     return inputs
 
 
+def _check_source(config: Config, folder: RunFolder) -> str | None:
+    """The digest of the log's files. A run goes on from its own copy if they have gone."""
+    now = files_digest(config.data.path) if config.data.path else None
+    then = folder.read_spaces().get("source") if folder.spaces.exists() else now
+    if now and then and now != then:
+        raise UserError(
+            f"{config.data.path} has changed since {folder.path} began. To go on with the log as "
+            "it was, restore that file or move it away. To learn from new rows, use pgo2 update."
+        )
+    return then
+
+
 def _write_inputs(config: Config, folder: RunFolder, inputs: Inputs) -> None:
-    spent = len(Journal.open(folder.journal).queries)
+    spent = len((journal := folder.open_journal()).queries)
     if config.online.queries < spent:
         raise UserError(f"online.queries={config.online.queries}, but {spent} are already spent.")
+    source_digest = _check_source(config, folder)
     save_config(replace(config, resume=False), folder.config)
     if config.offline.from_run is not None and not folder.policy(OFFLINE).exists():
         source = RunFolder(config.offline.from_run)
-        share(source.log, folder.log)
+        if inputs.trained is not None:
+            share(source.log, folder.log)
         if source.dynamics.exists():
             share(source.dynamics, folder.dynamics)
-        if source.offline_checkpoint.exists():  # from which a baseline goes on training
+        # From which a baseline goes on training.
+        if inputs.trained is not None and source.offline_checkpoint.exists():
             share(source.offline_checkpoint, folder.offline_checkpoint)
     if not folder.log.exists():
         save_log(inputs.log, folder.log)
+    if not folder.journal.exists():
+        journal.save()
     spaces = {
         "format": FORMAT,
         "observation_shape": inputs.log.observations.shape[1:],
@@ -94,5 +111,9 @@ def _write_inputs(config: Config, folder: RunFolder, inputs: Inputs) -> None:
         "action_names": inputs.log.action_names,
         "actions": asdict(inputs.task.space),
         **inputs.task.settled(),
+        "seen": asdict(inputs.seen),
+        "digest": stored_digest(folder.log),
+        "source": source_digest,
+        "journal": True,
     }
     write_json(folder.spaces, spaces)

@@ -107,7 +107,7 @@ def test_the_file_acts_alone_as_the_policy_does(runs, space, kind, tmp_path, cap
         assert np.shape(actions) == native.shape
         assert (np.abs(actions - native) <= 1e-4 * (high - low)).all()
     assert len(np.unique(ordinary[-1], axis=0)) > 1
-    assert ((low <= wild) & (wild <= high)).all()
+    assert np.isnan(wild).all() if space == "box" else wild == [-(2**31)] * 2
 
 
 def test_the_check_sees_a_wrong_action(runs):
@@ -115,12 +115,13 @@ def test_the_check_sees_a_wrong_action(runs):
     states = np.random.default_rng(2).normal([500, 0], [10, 1e-3], (50, 2)).astype(np.float32)
 
     def wrong_once(rows):
-        return policy.act(rows) + (rows == states[7]).all(1)[:, None] * [0, 0.002]
+        return policy.act(rows) + (rows.numpy() == states[7]).all(1)[:, None] * [0, 0.002]
 
-    match = export.compare(policy, wrong_once, states)
+    native = export._Exported(policy, masks=False)
+    match = export.compare(native, wrong_once, states)
     assert (match.states, match.beyond_tolerance) == (50, 1)
     assert match.largest_difference == pytest.approx(0.01, rel=1e-3)
-    assert export.compare(policy, lambda rows: policy.act(rows) * np.nan, states).beyond_tolerance
+    assert export.compare(native, lambda rows: policy.act(rows) * np.nan, states).beyond_tolerance
 
 
 def test_several_actions_settle_whatever_the_rounding():

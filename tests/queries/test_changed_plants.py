@@ -9,6 +9,7 @@ from scipy.linalg import solve_discrete_are
 from pgo2_lightning.data.spaces import BoxActions, DiscreteActions
 from pgo2_lightning.queries.final_fit import FinalFit
 from pgo2_lightning.queries.journal import Query
+from pgo2_lightning.queries.offline_fit import improve_offline
 
 A, B = np.array([[1, 0.2], [-0.1, 0.95]]), np.array([[0], [0.4]])
 STARTS = np.random.default_rng(5).uniform(-1, 1, (50, 2))
@@ -53,7 +54,7 @@ def cart(train):
     system = train(log, BoxActions((-1.0,), (1.0,)), steps=20, gamma=0.95)
     system.weak = mean_return(system.policy.act, 1)
     system.modelling.policy_steps = 250
-    improved, system.report = system.modelling.improve(system.policy, FinalFit.run)
+    improved, system.report = improve_offline(system.modelling, system.policy, FinalFit.run)
     system.policy.load_state_dict(improved.state_dict())
     return system
 

@@ -1,0 +1,114 @@
+"""The end of the offline phase: train in the model, and never ship what is worse than the log."""
+
+import copy
+from typing import Any
+
+import numpy as np
+import torch
+from torch.nn.functional import cross_entropy, mse_loss
+
+from pgo2_lightning import ranks
+from pgo2_lightning.data.episodes import episode_starts
+from pgo2_lightning.dynamics.simulator import MOST_DISTRUST
+from pgo2_lightning.dynamics.table import values_under
+from pgo2_lightning.evaluation.modelled import acting
+from pgo2_lightning.policies.concave import ConcavePolicy
+from pgo2_lightning.policies.units import discounted_returns
+from pgo2_lightning.queries.final_fit import Run
+from pgo2_lightning.queries.model_fit import fit_in, trials_in
+from pgo2_lightning.queries.modelling import Modelling
+from pgo2_lightning.seeding import stream
+
+_CLONE_STEPS, _CLONE_ROWS, _CLONE_RATE = 1000, 256, 3e-3
+_CLONE_PULL = 1e3  # beside which Q has no say
+
+Report = dict[str, Any]
+
+
+def improve_offline(
+    modelling: Modelling, policy: ConcavePolicy, run: Run
+) -> tuple[ConcavePolicy, Report]:
+    """The best of that policy, one trained in the model, and the log's clone; and a report."""
+    if (model := modelling.model) is None:
+        return policy, {}
+    report: Report = model.errors | {"improved": False, "gain": None}
+    if modelling.has_ensemble:
+        policy = _trained_in_model(modelling, policy, run, report)
+    weigh = _weighed_in_ensemble if modelling.has_ensemble else _weighed_in_table
+    return weigh(modelling, policy, report), report
+
+
+def _trained_in_model(
+    modelling: Modelling, policy: ConcavePolicy, run: Run, report: Report
+) -> ConcavePolicy:
+    """Neither has yet run on the system, so in a trusted model half the usual margin will do."""
+    simulator, steps = modelling.simulator(), modelling.policy_steps
+    trusted, lags = simulator.distrust < 1, simulator.layout.lags
+    if simulator.distrust < MOST_DISTRUST or modelling.limits.on_observations:
+        run(fit := fit_in(simulator, modelling, policy, policy, steps))
+        compared = fit.compared_with(policy)
+        better = compared.passes(0.5 if trusted else 1) and fit.policy.is_finite()
+        policy = fit.policy if better else policy
+        report |= {"improved": better, "gain": compared.gain._asdict()}
+        if modelling.limits.on_observations:
+            report["breaches"] = compared.breaches if better else compared.old_breaches
+    if trusted and lags and not modelling.history:
+        run(fit := fit_in(modelling.simulator(), modelling, policy, policy, steps // 2 + 1, lags))
+        report["history_gain"] = fit.compared_with(policy).gain._asdict()
+    return policy
+
+
+def _weighed_in_ensemble(
+    modelling: Modelling, policy: ConcavePolicy, report: Report
+) -> ConcavePolicy:
+    simulator, log = modelling.simulator(), modelling.log
+    trials = trials_in(simulator, simulator.wide.steps(modelling.rows), modelling.seed)
+    own = trials.of(acting(copy.deepcopy(policy).cpu(), simulator))
+    lasting = (1 - log.terminated.mean()) ** np.arange(len(trials.noises))
+    below = ranks.gather(bool(own.returns.mean() < log.rewards.mean() * lasting.sum()))[0]
+    report |= {"below_log": below and simulator.distrust < 1, "cloned": False}
+    if below:
+        clone = clone_of(modelling, policy)
+        compared = trials.compare(trials.of(acting(clone, simulator)), own)
+        if ranks.gather(compared.passes(0 if simulator.distrust < 1 else 1))[0]:
+            report |= {"below_log": True, "cloned": True, "improved": False}
+            return clone
+    return policy
+
+
+def _weighed_in_table(modelling: Modelling, policy: ConcavePolicy, report: Report) -> ConcavePolicy:
+    table, log, units = modelling.table, modelling.log, modelling.units
+    assert table is not None
+    starts, gamma = episode_starts(log), units.value.gamma
+
+    def value(policy: ConcavePolicy) -> float:
+        actions = units.action_of(policy.controller().step(table.states)).argmax(1).numpy()
+        return float(values_under(table, actions, gamma)[table.row_states[starts]].mean())
+
+    own, logged = value(policy), float(discounted_returns(log, gamma)[starts].mean())
+    below = own < logged - 0.01 * units.value.scale
+    clone = clone_of(modelling, policy) if below else None
+    cloned = clone is not None and value(clone) > own
+    report |= {"below_log": below, "cloned": cloned}
+    return clone if clone is not None and cloned else policy
+
+
+def clone_of(modelling: Modelling, policy: ConcavePolicy) -> ConcavePolicy:
+    """That policy with μ fitted to the log's actions, and held to μ."""
+    clone, rows = copy.deepcopy(policy).cpu(), modelling.rows
+    states = rows.states
+    if clone.lags:
+        states = modelling.ensemble.layout.deepened(clone.lags).steps(rows).contexts
+    optimizer = torch.optim.Adam(clone.prior_parameters(), fused=True)
+    loss = cross_entropy if clone.units.discrete else mse_loss
+    steps, generator = min(_CLONE_STEPS, len(rows) // 10 + 100), stream(modelling.seed, "clone")
+    for step, batch in enumerate(
+        torch.randint(len(rows), (steps, _CLONE_ROWS), generator=generator)
+    ):
+        optimizer.param_groups[0]["lr"] = _CLONE_RATE * (1 - step / steps)
+        optimizer.zero_grad()
+        missed = loss(clone.prior_outputs(states[batch]), rows.actions[batch])
+        missed.backward(inputs=clone.prior_parameters())
+        optimizer.step()
+    clone.network.pull.fill_(_CLONE_PULL)
+    return clone

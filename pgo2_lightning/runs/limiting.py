@@ -1,0 +1,90 @@
+"""A run's limits and what it has seen, read without the wait for torch."""
+
+import shlex
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+
+from pgo2_lightning.data.storage import open_log
+from pgo2_lightning.errors import UserError
+from pgo2_lightning.policies.config import LimitsConfig
+from pgo2_lightning.policies.limits import Limits, Seen
+from pgo2_lightning.queries.entries import Columns, shown
+from pgo2_lightning.queries.limits import resolve_limits
+from pgo2_lightning.runs.folder import RunFolder
+
+_ABSURD_READING, _ABSURD_REWARD = 10, 100  # widths beyond all that has been seen
+
+
+def stated(config: LimitsConfig) -> dict[str, Any]:
+    """Those that are set."""
+    parts = {
+        key: {name: x for name, x in value.items() if x is not None}
+        if isinstance(value, dict)
+        else value
+        for key, value in asdict(config).items()
+    }
+    return {key: value for key, value in parts.items() if value not in (None, {})}
+
+
+def stated_limits(folder: RunFolder) -> dict[str, Any]:
+    return stated(LimitsConfig(**folder.setting("limits", {})))
+
+
+def limits_of(folder: RunFolder) -> Limits:
+    if not (limits := stated_limits(folder)):
+        return Limits()
+    return resolve_limits(limits, Columns.of(folder.read_spaces()), _seen_in_log(folder))
+
+
+def to_train_under(folder: RunFolder) -> dict[str, Any]:
+    """As a policy's version records them."""
+    return {key: value for key, value in stated_limits(folder).items() if key != "fallback"}
+
+
+def refuse_untrained(folder: RunFolder, name: str) -> None:
+    """Only training makes a policy respect a limit on an observation."""
+    wanted, trained = to_train_under(folder), folder.history().version(name).get("limits", {})
+    if any(key.startswith("observation") and trained.get(key) != wanted[key] for key in wanted):
+        raise UserError(
+            f"The policy {name} was not trained under this run's limits on observations. Train one "
+            f"that is with: {shlex.join(['pgo2', 'adapt', str(folder.path)])}"
+        )
+
+
+def seen_by(folder: RunFolder, version: dict[str, Any] | None = None) -> Seen:
+    """The log, and the queries and later logs that a policy learned from; by default all."""
+    seen, updates = _seen_in_log(folder), folder.history().updates
+    queries = folder.open_journal().sound if version is None or version["queries"] else []
+    if version is not None:
+        queries = [query for query in queries if query.number <= version["queries"]]
+        updates = updates[: version.get("updates", 0)]
+    rows = [row for update in updates if not update["withdrawn"] for row in update["extremes"]]
+    for query in queries:
+        for observation in (query.observation, query.next_observation):
+            rows.append([*(np.ravel(observation) if seen.has_columns else ()), query.reward])
+    return seen.widened(rows)
+
+
+def refuse_absurd(seen: Seen, columns: Columns, values: dict[str, Any]) -> None:
+    """Of observations and a reward, by what to call them. None stands for one not given."""
+    widths = [_ABSURD_READING] * (len(seen.low) - 1) + [_ABSURD_REWARD]
+    low, high = seen.fences(np.array(widths))
+    for what, row in values.items():
+        cells = [(-1, what, row)] if isinstance(row, float) else []
+        if isinstance(row, list) and seen.has_columns:
+            names = columns.observation_names
+            cells = [(place, f"{what}'s {names[place]}", x) for place, x in enumerate(row)]
+        for place, name, value in cells:
+            if not low[place] <= value <= high[place]:
+                raise UserError(
+                    f"{name} is {shown(value)}, and so far it has been from "
+                    f"{shown(seen.low[place])} to {shown(seen.high[place])}. If that is no "
+                    "mistake, add --confirm."
+                )
+
+
+def _seen_in_log(folder: RunFolder) -> Seen:
+    stored = folder.read_spaces().get("seen")
+    return Seen(**stored) if stored else Seen.of(open_log(folder.log))
