@@ -1,5 +1,6 @@
 """The record of spent queries: the one thing in a run that cannot be computed again."""
 
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,7 @@ from pgo2_lightning.files import read_json, write_json
 from pgo2_lightning.queries.pictures import Picture
 
 FORMAT = 2
+TRACE = ".queried"  # an empty file beside it, by which a lost journal is missed
 
 
 @dataclass(frozen=True)
@@ -92,6 +94,9 @@ class Journal:
             "corrected": [asdict(query) for query in self.corrected],
         }
         write_json(self.path, content)
+        if self.queries:
+            with suppress(OSError):
+                self.path.with_name(TRACE).touch()
 
 
 def _query(entry: dict[str, Any]) -> Query:

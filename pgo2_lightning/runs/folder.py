@@ -17,7 +17,7 @@ from pgo2_lightning.data.storage import open_log, stored_digest
 from pgo2_lightning.data.transitions import Transitions
 from pgo2_lightning.errors import UserError, unknown_name
 from pgo2_lightning.files import read_json, write_json
-from pgo2_lightning.queries.journal import Journal
+from pgo2_lightning.queries.journal import TRACE, Journal
 
 FORMAT = 1
 OFFLINE = "offline"
@@ -138,14 +138,13 @@ class RunFolder:
 
     def open_journal(self) -> Journal:
         """A run that has lost it must not spend its budget a second time."""
-        if not self.journal.exists() and self.spaces.exists():
-            spent = self.read_results().get("online", {}).get("queries")
-            if spent or self.read_spaces().get("journal"):
-                raise UserError(
-                    f"{self.journal} is missing, and it is the only record of the queries. Restore "
-                    "it from a backup, or start another run with "
-                    + shlex.quote(f"offline.from_run={self.path}")
-                )
+        if not self.journal.exists() and (
+            (self.path / TRACE).exists() or self.read_results().get("online", {}).get("queries")
+        ):
+            raise UserError(
+                f"{self.journal} is missing, and it is the only record of the queries. Restore it "
+                f"from a backup, or start another run with {shlex.quote(f'offline.from_run={self.path}')}"
+            )
         return Journal.open(self.journal)
 
     def open_log(self) -> Transitions:

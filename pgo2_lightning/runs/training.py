@@ -86,7 +86,7 @@ def _check_source(config: Config, folder: RunFolder) -> str | None:
 
 
 def _write_inputs(config: Config, folder: RunFolder, inputs: Inputs) -> None:
-    spent = len((journal := folder.open_journal()).queries)
+    spent = len(folder.open_journal().queries)
     if config.online.queries < spent:
         raise UserError(f"online.queries={config.online.queries}, but {spent} are already spent.")
     source_digest = _check_source(config, folder)
@@ -102,8 +102,6 @@ def _write_inputs(config: Config, folder: RunFolder, inputs: Inputs) -> None:
             share(source.offline_checkpoint, folder.offline_checkpoint)
     if not folder.log.exists():
         save_log(inputs.log, folder.log)
-    if not folder.journal.exists():
-        journal.save()
     spaces = {
         "format": FORMAT,
         "observation_shape": inputs.log.observations.shape[1:],
@@ -114,6 +112,5 @@ def _write_inputs(config: Config, folder: RunFolder, inputs: Inputs) -> None:
         "seen": asdict(inputs.seen),
         "digest": stored_digest(folder.log),
         "source": source_digest,
-        "journal": True,
     }
     write_json(folder.spaces, spaces)

@@ -9,6 +9,7 @@ from pgo2_lightning.data.transitions import Transitions
 from pgo2_lightning.dynamics.config import DynamicsConfig
 from pgo2_lightning.dynamics.ensemble import Ensemble
 from pgo2_lightning.dynamics.fitting import fit_ensemble
+from pgo2_lightning.dynamics.rules import Rules
 from pgo2_lightning.policies.batch import Batch
 from pgo2_lightning.policies.units import Units
 
@@ -33,7 +34,7 @@ def logged(move, reward, size, delay=0, ends=lambda state: False, rows=3000):
 def fitted(log, updates=120, **settings):
     units = Units.fit(log, BoxActions((-1.0,), (1.0,)), 0.99)
     config = DynamicsConfig(width=24, **settings)
-    model = fit_ensemble(Batch.of(log, units), units, config, updates, seed=0)
+    model = fit_ensemble(Batch.of(log, units), Rules(units), config, updates, seed=0)
 
     def predict(state, push):
         found = model.predict(units.state_of(state), units.action_of([[push]]))
