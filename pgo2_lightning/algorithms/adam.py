@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.optim import Adam
+from torch.optim.adam import adam
 
 
 @contextmanager
@@ -54,9 +55,9 @@ class FusedAdam(Adam):
         steps, means, squares = (
             [state[name] for state in states] for name in ("step", "exp_avg", "exp_avg_sq")
         )
-        torch._foreach_add_(steps, torch.ones_like(steps[0]), alpha=1)  # a number is cast for each
-        torch._fused_adam_(
+        adam(
             *(parameters, [parameter.grad for parameter in parameters], means, squares, [], steps),
+            fused=True,
             lr=lr,
             beta1=group["betas"][0],
             beta2=group["betas"][1],

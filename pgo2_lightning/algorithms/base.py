@@ -92,7 +92,7 @@ class Algorithm(LightningModule):
             optimizer.set_rate(share)
 
     def use_cuda_graphs(self) -> None:
-        self.replays = Replays(lambda: CudaGraph(self.noise.generator))
+        self.replays = Replays(CudaGraph)
 
     def stage(self, work: Callable[..., T], *arguments: Any, variant: Hashable = None) -> T:
         """`work(*arguments)`, as a CUDA graph if those are on."""
@@ -102,7 +102,10 @@ class Algorithm(LightningModule):
         return [_Clock([self.clock], {"lr": 0.0}), *self.adams]
 
     def on_train_start(self) -> None:
-        self.noise = Noise(torch.Generator(self.device), self.device)
+        generator = torch.Generator(self.device)
+        if self.replays and self.device.type == "cuda":  # a graph follows this one unasked
+            generator = torch.cuda.default_generators[self.device.index]
+        self.noise = Noise(generator, self.device)
         optimizers = self.optimizers()
         self._tick = (optimizers[0] if isinstance(optimizers, list) else optimizers).step
 

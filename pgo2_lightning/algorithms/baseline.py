@@ -9,6 +9,7 @@ from typing import TypeVar
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import one_hot
+from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from pgo2_lightning.algorithms.base import Algorithm, Figures, Setup
 from pgo2_lightning.datamodules.offline import Minibatch
@@ -90,7 +91,7 @@ class Baseline(Algorithm):
     def track(self, target: nn.Module, source: nn.Module, share: float | None = None) -> None:
         """Move a target toward its network, by `algo.tau` unless told."""
         share = self.algo.tau if share is None else share
-        torch._foreach_lerp_([*target.parameters()], [*source.parameters()], share)
+        get_ema_multi_avg_fn(1 - share)([*target.parameters()], [*source.parameters()], None)
 
     def move_target(self, target: nn.Module, source: nn.Module, step: int) -> None:
         """Over discrete actions, where the authors copy the whole network now and then."""

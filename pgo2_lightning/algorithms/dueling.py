@@ -141,7 +141,8 @@ class DuelingPGO2(PGO2):
         weights: list[Tensor] = [] if value_alone else [*network.q_own.path.parameters()]
         if value_alone or not self.algo.value_steps:
             weights += network.group("value")
-        torch._foreach_mul_(weights, exp(-rate * self.algo.weight_decay * self.algo.target_period))
+        for weight in weights:
+            weight.mul_(exp(-rate * self.algo.weight_decay * self.algo.target_period))
 
     @torch.no_grad()
     def track(self, batch: Batch, advantages: Tensor) -> None:
@@ -157,4 +158,5 @@ class DuelingPGO2(PGO2):
             slope = here.value_and_gradient(here.prior)[1].square().mean().sqrt() / 2
         network.pull.lerp_(self.recipe.pull * ranks.mean(slope), _TRACKING)
         old, new = (module.group("value", "encoder") for module in (self.target, network))
-        torch._foreach_lerp_([*old], [*new], _TRACKING)
+        for kept, latest in zip(old, new, strict=True):
+            kept.lerp_(latest, _TRACKING)

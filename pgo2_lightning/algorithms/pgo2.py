@@ -157,7 +157,8 @@ class PGO2(Algorithm):
         if slope is not None:
             network.pull.copy_(self.recipe.pull * ranks.mean(slope))
         old, new = ([*module.parameters(), module.pull] for module in (self.target, network))
-        torch._foreach_copy_(old, new)
+        for kept, latest in zip(old, new, strict=True):
+            kept.copy_(latest)
 
     def update_metric(self, stack: Batch) -> Figures:
         figures, generator = {}, self.noise.generator

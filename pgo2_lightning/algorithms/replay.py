@@ -5,18 +5,15 @@ from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
-from torch.utils import _pytree as pytree
 
 from pgo2_lightning.policies.batch import Batch
 
 T = TypeVar("T")
-pytree.register_dataclass(Batch)
 
 
 class CudaGraph:
-    def __init__(self, generator: torch.Generator) -> None:
+    def __init__(self) -> None:
         self.graph, self.stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
-        self.graph.register_generator_state(generator)
 
     def warm_up(self, work: Callable[[], T]) -> T:
         self.stream.wait_stream(torch.cuda.current_stream())
@@ -52,12 +49,27 @@ class Replays:
             self.graphs[key] = self.new_graph()
             return self.graphs[key].warm_up(lambda: stage(*arguments))
         if key not in self.captured:
-            kept = pytree.tree_map_only(Tensor, torch.clone, arguments)
+            kept = _mapped(torch.clone, arguments)
             outputs = self.graphs[key].capture(lambda: stage(*kept))
-            self.captured[key] = pytree.tree_leaves(kept), outputs
+            self.captured[key] = _tensors(kept), outputs
         inputs, outputs = self.captured[key]
-        for own, given in zip(inputs, pytree.tree_leaves(arguments), strict=True):
-            if isinstance(own, Tensor):
-                own.copy_(given)
+        for own, given in zip(inputs, _tensors(arguments), strict=True):
+            own.copy_(given)
         self.graphs[key].replay()
-        return pytree.tree_map_only(Tensor, lambda output: output.detach().clone(), outputs)
+        return _mapped(lambda output: output.detach().clone(), outputs)
+
+
+def _mapped(change: Callable[[Tensor], Any], tree: Any) -> Any:
+    if isinstance(tree, Batch):
+        return Batch(**_mapped(change, vars(tree)))
+    if isinstance(tree, dict):
+        return {name: _mapped(change, part) for name, part in tree.items()}
+    if isinstance(tree, tuple | list):
+        return getattr(tree, "_make", type(tree))(_mapped(change, part) for part in tree)
+    return change(tree) if isinstance(tree, Tensor) else tree
+
+
+def _tensors(tree: Any) -> list[Tensor]:
+    found: list[Tensor] = []
+    _mapped(found.append, tree)
+    return found
