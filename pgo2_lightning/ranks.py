@@ -1,5 +1,6 @@
 """The few collectives that training needs. With one process each is the identity."""
 
+import threading
 from collections.abc import Callable, Iterable
 from typing import Any, Protocol, TypeVar, cast
 
@@ -8,6 +9,9 @@ import torch.distributed as dist
 from torch import Tensor
 
 T = TypeVar("T")
+# Held while the first rank works alone. Whoever would end the process takes it first, so that a
+# real try's answer reaches the journal.
+working_alone = threading.RLock()
 
 
 def count() -> int:
@@ -80,4 +84,6 @@ def largest(number: int, device: torch.device) -> int:
 
 def from_first(compute: Callable[[], T]) -> T:
     """Rank 0 computes, and every rank gets the value."""
-    return cast(T, gather(compute() if index() == 0 else None)[0])
+    with working_alone:
+        value = compute() if index() == 0 else None
+    return cast(T, gather(value)[0])

@@ -11,6 +11,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from datetime import timedelta
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -19,6 +20,7 @@ import torch
 import torch.distributed as dist
 from lightning.pytorch.utilities import rank_zero_only
 
+from pgo2_lightning import ranks
 from pgo2_lightning.callbacks.safe_stop import Stopped
 from pgo2_lightning.errors import UserError
 from pgo2_lightning.runs.config import TrainerConfig
@@ -27,6 +29,9 @@ from pgo2_lightning.runs.config import TrainerConfig
 _MEETING = "PGO2_MEETING"
 # Seconds for which a failing rank waits to learn whether another has the better explanation.
 _GRACE = 3
+# The others wait in a collective while the first rank makes a real try, and torch would give up
+# after 10 or 30 minutes. A rank that dies is noticed without this. It is under 2³¹ milliseconds.
+_PATIENCE = timedelta(days=21)
 
 
 def rank_count(config: TrainerConfig) -> int:
@@ -94,7 +99,7 @@ def joined(config: TrainerConfig, folder: Path) -> Iterator[None]:
             options |= {"backend": "nccl", "device_id": device}
         if meeting:
             options["store"] = dist.FileStore(meeting, count)
-        dist.init_process_group(**options)
+        dist.init_process_group(timeout=_PATIENCE, **options)
         try:
             yield
         except Stopped:
@@ -124,7 +129,8 @@ def _leading(count: int, folder: Path, meeting: str) -> Iterator[None]:
         if (status := process.wait()) and not leaving.is_set():
             print(f"pgo2 train: rank {rank} ended with status {status}.", file=sys.stderr)
             # This rank may be blocked in a collective, where no exception could reach it.
-            os._exit(status if status > 0 else 128 - status)
+            with ranks.working_alone:
+                os._exit(status if status > 0 else 128 - status)
 
     for rank, process in enumerate(others, 1):
         threading.Thread(target=watch, args=(rank, process), daemon=True).start()
