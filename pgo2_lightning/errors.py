@@ -1,5 +1,6 @@
-"""The one exception that means "the input is wrong", and the wording shared by its messages."""
+"""The exceptions that mean "the input is wrong", and the wording shared by their messages."""
 
+import shlex
 from collections.abc import Iterable
 from difflib import get_close_matches
 
@@ -10,6 +11,20 @@ class UserError(ValueError):
 
 class Unsuited(UserError):
     """This method makes no sense on this task. A benchmark leaves such a cell out."""
+
+
+class Untrusted(UserError):
+    """A run names code that the user has not agreed to run. The argument says which."""
+
+    def __str__(self) -> str:
+        return self.about("RUN")
+
+    def about(self, run: str) -> str:
+        command = shlex.join(["pgo2", "trust", run])
+        return (
+            f"{self.args[0]}, which you have not trusted on this machine, so it was not imported. "
+            f"List what the run names with `{command} --show`. If you trust that code: {command}"
+        )
 
 
 def unknown_name(kind: str, name: str, valid: Iterable[str]) -> UserError:

@@ -23,6 +23,12 @@ def replacing(path: Path) -> Iterator[Path]:
         draft.replace(path)
         if os.name == "posix":
             _flush(path.parent)
+    except OSError as error:
+        if error.errno is None:
+            raise OSError(f"{path}: {error}") from error
+        if error.filename in (None, str(draft)):  # a failed write or flush knows no name
+            raise OSError(error.errno, error.strerror, str(path)) from error
+        raise
     finally:
         draft.unlink(missing_ok=True)
 

@@ -1,13 +1,18 @@
 """A user's class, named in the config as `module.Class` or as `{_target_: module.Class, ...}`."""
 
 import inspect
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Mapping
+from importlib import import_module
+from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
 from pgo2_lightning.errors import UserError, unknown_name
+from pgo2_lightning.trust import Code, require
 
 TARGET = "_target_"
+_OWN = re.compile(r"pgo2_lightning((?:\.[a-z]\w*)+)[.:](\w+)")
 
 
 def is_path(name: str) -> bool:
@@ -15,15 +20,35 @@ def is_path(name: str) -> bool:
     return bool(set(name) & set(".:"))
 
 
-def load_object(key: str, path: str) -> Any:
+def code_of(spec: Any) -> Code | None:
+    settings = dict(spec) if isinstance(spec, dict) else {TARGET: spec}
+    path = settings.pop(TARGET, None)
+    return Code(path, settings) if isinstance(path, str) else None
+
+
+def load_object(key: str, path: str, settings: Mapping[str, Any] | None = None) -> Any:
+    """The one place that imports by name. `settings` are those that the object will be given."""
+    if not is_path(path):
+        raise UserError(f"{key}: cannot load '{path}': name its module too, as module.{path}.")
+    require(key, Code(path, settings or {}))
     try:
         return resolve_name(path)
     except (ImportError, AttributeError, ValueError) as error:
         raise UserError(f"{key}: cannot load '{path}': {error}") from error
 
 
-def load_class(key: str, path: str, base: type) -> Any:
-    plugin = load_object(key, path)
+def _own_class(path: str) -> type | None:
+    """One that a file of this package defines. A longer path could walk out through its imports."""
+    match = _OWN.fullmatch(path)
+    if not (match and Path(f"{Path(__file__).parent}{match[1].replace('.', '/')}.py").is_file()):
+        return None
+    module = import_module(f"pgo2_lightning{match[1]}")
+    found = vars(module).get(match[2])
+    return found if isinstance(found, type) and found.__module__ == module.__name__ else None
+
+
+def load_class(key: str, path: str, base: type, settings: Mapping[str, Any] | None = None) -> Any:
+    plugin = _own_class(path) or load_object(key, path, settings)
     if not (isinstance(plugin, type) and issubclass(plugin, base)):
         raise UserError(f"{key}: '{path}' is not a subclass of {base.__name__}.")
     return plugin
@@ -31,11 +56,10 @@ def load_class(key: str, path: str, base: type) -> Any:
 
 def load_plugin(key: str, spec: Any, base: type) -> Callable[..., Any]:
     """The class that `spec` names, checked, with its settings bound."""
-    settings = dict(spec) if isinstance(spec, dict) else {TARGET: spec}
-    path = settings.pop(TARGET, None)
-    if not isinstance(path, str):
+    if (code := code_of(spec)) is None:
         raise UserError(f"{key} must name a class: {key}=module.Class")
-    plugin = load_class(key, path, base)
+    path, settings = code
+    plugin = load_class(key, path, base, settings)
     parameters = inspect.signature(plugin).parameters
     if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
         for name in settings.keys() - parameters.keys():

@@ -10,8 +10,9 @@ gc.set_threshold(50_000)
 
 
 @pytest.fixture(scope="session", autouse=True)
-def _own_cache(tmp_path_factory):
+def _own_cache_and_trust(tmp_path_factory):
     os.environ["PGO2_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+    os.environ["PGO2_TRUST"] = str(tmp_path_factory.mktemp("trust"))
 
 
 def pytest_collection_modifyitems(items):

@@ -30,8 +30,10 @@ from pgo2_lightning.runs.folder import RunFolder
 from pgo2_lightning.runs.inputs import make_task
 from pgo2_lightning.runs.launch import device_of
 from pgo2_lightning.runs.training import train
+from pgo2_lightning.runs.trusting import named_in
 from pgo2_lightning.seeding import derive_seed
 from pgo2_lightning.tasks.task import Controller, Start, Task
+from pgo2_lightning.trust import vouch
 
 _SECONDS_BETWEEN_READINGS = 10
 _LONGEST_REASON = 400
@@ -44,6 +46,7 @@ def carry_out(job: Job) -> Record:
     try:
         if Fingerprints().of(job.config) != job.fingerprint:
             raise UserError("Its data or its classes changed after the benchmark began.")
+        vouch(named_in(job.config).values())  # it comes from the user's grid, and from no run
         record = _train(job, folder) if job.trains else _controllers(job.config)
         return replace(record, cpu_seconds=clock.save(), platform=_platform(job.config))
     except Stopped as stop:

@@ -5,12 +5,14 @@ help. A verb imports torch, pandas and the like inside `run`, so that the others
 """
 
 import argparse
+import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
 
-from pgo2_lightning.errors import UserError
+from pgo2_lightning.cli.terminal import escaping
+from pgo2_lightning.errors import Untrusted, UserError
 
 VERBS = (
     "train",
@@ -24,9 +26,11 @@ VERBS = (
     "evaluate",
     "export",
     "benchmark",
+    "trust",
 )
 
 
+@escaping()
 def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(
         prog="pgo2", description="Learn a policy from a log and a few dozen real tries."
@@ -51,12 +55,24 @@ def main(argv: Sequence[str] | None = None) -> int:
         arguments.settings += rest
 
     # A user's callbacks, strategies and environments are named by their path from here.
-    if str(Path.cwd()) not in sys.path:
-        sys.path.append(str(Path.cwd()))
+    # Not from inside a run: libraries try optional imports, which its files would then answer.
+    runs, here = _runs_opened(arguments), Path.cwd()
+    if str(here) not in sys.path and not any(here.is_relative_to(run.resolve()) for run in runs):
+        sys.path.append(str(here))
     try:
         return arguments.handler(arguments) or 0
     except (UserError, OSError) as error:
-        print(f"pgo2 {arguments.verb}: {error}", file=sys.stderr)
+        message = error.about(str(runs[0])) if isinstance(error, Untrusted) and runs else error
+        print(f"pgo2 {arguments.verb}: {message}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         return 130
+
+
+def _runs_opened(arguments: argparse.Namespace) -> list[Path]:
+    settings = dict(
+        word.lstrip("+").partition("=")[::2] for word in vars(arguments).get("settings", ())
+    )
+    named = vars(arguments).get("run"), settings.get("run.dir"), settings.get("offline.from_run")
+    folders = [Path(os.path.expanduser(name)) for name in named if name]  # noqa: PTH111
+    return [folder for folder in folders if os.path.isfile(folder / "config.yaml")]  # noqa: PTH113

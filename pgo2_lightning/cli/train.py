@@ -9,6 +9,7 @@
 """
 
 import argparse
+import errno
 import re
 import secrets
 import shlex
@@ -72,6 +73,10 @@ def _train(configs: list["Config"], resume_command: str) -> int:
         if first:
             print(f"Stopped and saved. Go on with: {resume_command}", file=sys.stderr)
             return 128 + stop.signal_number
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):  # TensorBoard names no file
+            error.filename = error.filename or config.run.dir
+        raise
     return 0
 
 

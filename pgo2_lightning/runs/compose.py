@@ -5,6 +5,7 @@ Later layers win: the defaults, the algorithm's preset, the task's, the publishe
 config instead.
 """
 
+import shlex
 from collections.abc import Sequence
 from dataclasses import asdict
 from itertools import islice, product
@@ -23,7 +24,9 @@ from pgo2_lightning.files import check_format, replacing
 from pgo2_lightning.runs.checks import check
 from pgo2_lightning.runs.config import Config
 from pgo2_lightning.runs.settings import KEYS, SHORTHANDS, assign, flatten, read
+from pgo2_lightning.runs.trusting import named_in
 from pgo2_lightning.tasks.registry import TASK_PRESETS
+from pgo2_lightning.trust import is_trusted, vouch
 
 FORMAT = 3
 # Earlier formats lack these keys. Their runs go on by the method that they began with.
@@ -98,6 +101,7 @@ def _column_lists(text: str, multirun: bool) -> list[list[str]]:
 
 
 def compose(settings: Settings, conf: Path) -> Config:
+    """The code that these settings and `conf` name is the user's own choice, and so is trusted."""
     if settings.get("resume") is True and "run.dir" in settings:
         return _resumed(settings, conf)
     layers = [_read_yaml(conf / "config.yaml") if (conf / "config.yaml").exists() else {}]
@@ -105,6 +109,7 @@ def compose(settings: Settings, conf: Path) -> Config:
     config = layered(*layers)
     if config.resume:
         return _resumed(settings | {"resume": True, "run.dir": config.run.dir}, conf)
+    vouch(named_in(config).values())
     usual, published = preset_of(config.algo, config.task.name)
     presets = usual, TASK_PRESETS.get(config.task.name, {}), published
     return _build(*presets, _borrowed(config.offline.from_run), *layers)
@@ -136,14 +141,20 @@ def _resumed(settings: Settings, conf: Path) -> Config:
             raise UserError(f"There is no run to resume in {folder}.")
         return fresh
     saved = load_config(path)
-    config = _build(flatten(asdict(saved)), _experiment(conf, settings.get("experiment")), settings)
+    given = _experiment(conf, settings.get("experiment")), settings
+    config = _build(flatten(asdict(saved)), *given)
     for key in KEYS:
         if read(config, key) != read(saved, key) and not key.startswith(_FREE):
             raise UserError(
                 f"{folder} was started with {key}={read(saved, key)}, and cannot resume with "
-                f"{read(config, key)}. Start another run, with offline.from_run={folder} to keep "
-                "its offline training."
+                f"{read(config, key)}. Start another run, with "
+                f"{shlex.quote(f'offline.from_run={folder}')} to keep its offline training."
             )
+    # New settings for a class are the user's, but the class is still the folder's choice.
+    typed, before = named_in(layered(*given)), named_in(saved)
+    for key, code in named_in(config).items():
+        if code == typed.get(key) or (key in before and is_trusted(before[key])):
+            vouch([code])
     return config
 
 
