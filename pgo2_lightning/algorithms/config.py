@@ -6,6 +6,7 @@ from pgo2_lightning.algorithms.config_baselines import (
     BEARConfig,
     CQLConfig,
     IQLConfig,
+    IQLearnConfig,
     LCBConfig,
     LSPIConfig,
     O2RLConfig,
@@ -49,6 +50,7 @@ class AlgoConfig:
     bear: BEARConfig = field(default_factory=BEARConfig)
     ploff: PLOFFConfig = field(default_factory=PLOFFConfig)
     o2rl: O2RLConfig = field(default_factory=O2RLConfig)
+    iq_learn: IQLearnConfig = field(default_factory=IQLearnConfig)
     lspi: LSPIConfig = field(default_factory=LSPIConfig)
     lcb: LCBConfig = field(default_factory=LCBConfig)
 

@@ -67,6 +67,12 @@ class O2RLConfig:
 
 
 @dataclass
+class IQLearnConfig:
+    weight: float = 0.05  # of the squared reward: the paper's temperature / 4α
+    samples: int = 4  # on a box: actions behind a soft value, from the actor and from the uniform
+
+
+@dataclass
 class LSPIConfig:
     centres: int = 128  # of the radial basis, where the log's states do not recur
 

@@ -27,6 +27,7 @@ BASELINE: Settings = {"offline.lr": 3e-4, "offline.cosine_decay": False, "offlin
 CLONING = BASELINE | {"offline.lr": 1e-3}
 IQL = BASELINE | {"offline.cosine_decay": True}
 BCQ = BASELINE | {"offline.lr": 1e-3, "algo.actor_lr": 1e-3}
+IQ_LEARN: Settings = {"offline.lr": 1e-3, "algo.actor_lr": 1e-3}
 PLOFF = BASELINE | {"model.embedding_size": 32, "metric.sampled_actions": 16}
 LSPI: Settings = {"offline.steps": 50, "online.updates_per_query": 2}
 VI_LCB: Settings = {"offline.steps": 2000, "online.updates_per_query": 200}

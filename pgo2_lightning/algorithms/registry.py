@@ -24,6 +24,7 @@ class Entry:
     limit: str = ""  # why one of the forms is missing
     queries: str = "steps"  # what a query gives it: steps, labels (an expert's), or nothing
     reads_budget: bool = False  # what it learns from a query may depend on how many are to come
+    rewards: bool = True  # False if it reads none, so that its log needs none
 
 
 _PGO2 = "variants:make_pgo2"
@@ -40,8 +41,15 @@ ALGORITHMS: dict[str, Entry] = {
         "td3:TD3BC", None, presets.BASELINE, "its actor climbs Q's gradient in the action"
     ),
     "bcq": Entry("bcq:BCQ", "bcq:DiscreteBCQ", presets.BCQ),
-    "bc": Entry("bc:BC", "bc:BC", presets.CLONING, queries="nothing"),
-    "dagger": Entry("bc:DAgger", "bc:DAgger", presets.CLONING, queries="labels"),
+    "bc": Entry("bc:BC", "bc:BC", presets.CLONING, queries="nothing", rewards=False),
+    "dagger": Entry("bc:DAgger", "bc:DAgger", presets.CLONING, queries="labels", rewards=False),
+    "iq_learn": Entry(
+        "iq_learn:BoxIQLearn",
+        "iq_learn:IQLearn",
+        presets.IQ_LEARN,
+        queries="nothing",
+        rewards=False,
+    ),
     "lspi": Entry(None, "lspi:LSPI", presets.LSPI, "it improves its policy by trying every action"),
     "vi_lcb": Entry(None, "lcb:ValueIterationLCB", presets.VI_LCB, _COUNTS),
     "q_lcb": Entry(None, "lcb:QLearningLCB", presets.Q_LCB, _COUNTS),
@@ -62,12 +70,12 @@ def preset_of(config: AlgoConfig, task: str) -> tuple[dict[str, Any], dict[str, 
     return entry_of(config).preset, tuned | (published if config.preset == "published" else {})
 
 
-def algorithm_class(name: str, discrete: bool) -> Callable[["Setup"], "Algorithm"]:
+def algorithm_class(config: AlgoConfig, discrete: bool) -> Callable[["Setup"], "Algorithm"]:
     """A built-in method's class for these actions, or a user's, named as `module.Class`."""
-    if name not in ALGORITHMS:
+    if (name := config.name) not in ALGORITHMS:
         from pgo2_lightning.algorithms.base import Algorithm
 
-        return load_class("algo", name, Algorithm)
+        return load_class("algo", name, Algorithm, config.options)
     entry = ALGORITHMS[name]
     if (path := entry.discrete if discrete else entry.box) is None:
         kind = "discrete" if discrete else "continuous"

@@ -5,25 +5,32 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from lightning.pytorch.loggers import TensorBoardLogger
 from matplotlib import rc_context
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.image import imsave
 
+from pgo2_lightning.algorithms.base import Algorithm
+from pgo2_lightning.algorithms.iq_learn import IQLearn
 from pgo2_lightning.data.transitions import Transitions
 from pgo2_lightning.evaluation import plot_grid
 from pgo2_lightning.evaluation.plot_distances import distances_figure
 from pgo2_lightning.evaluation.plot_queries import queries_figure
+from pgo2_lightning.evaluation.plot_reward import reward_figure
 from pgo2_lightning.files import replacing
+from pgo2_lightning.policies.batch import Batch
 from pgo2_lightning.policies.concave import ConcavePolicy
 from pgo2_lightning.policies.policy import Policy
 from pgo2_lightning.queries.journal import Query
+from pgo2_lightning.seeding import Noise, stream
 from pgo2_lightning.tasks.gridworld import GridTask
 from pgo2_lightning.tasks.task import Task
 
 Rollouts = dict[str, list[np.ndarray]]
 
+_REWARD_ROWS = 2000
 _STYLE: dict[Any, Any] = {
     "text.parse_math": False,  # a column called "$ per $" is a name, not a formula
     "text.usetex": False,
@@ -53,14 +60,32 @@ class Plots:
             return
         with rc_context(_STYLE):
             for name, figure in self._figures(policy, queries, rollouts):
-                figure.set_dpi(100)
-                canvas = FigureCanvasAgg(figure)
-                canvas.draw()
-                pixels = np.array(canvas.buffer_rgba())
-                with replacing(self.folder / f"{phase}_{name}.png") as draft:
-                    imsave(draft, pixels)
-                tag = f"{phase}/{name}"
-                self.logger.experiment.add_image(tag, pixels[..., :3], step, dataformats="HWC")
+                self._write(figure, phase, name, step)
+
+    @torch.no_grad()
+    def draw_reward(self, trained: Algorithm, step: int) -> None:
+        """If the method has recovered one."""
+        if not (self.enabled and isinstance(trained, IQLearn)):
+            return
+        units, noise = trained.cpu().units, Noise(stream(0, "reward"), torch.device("cpu"))
+        rows = np.arange(0, len(self.log), len(self.log) // _REWARD_ROWS + 1)
+        parts = np.array_split(rows, len(rows) // trained.policy.rows_at_once() + 1)
+        rewards = torch.cat(
+            [trained.recover(Batch.of(self.log, units, p), noise)[0] for p in parts]
+        )
+        with rc_context(_STYLE):
+            figure = reward_figure(self.log, rows, rewards.numpy(), units.discrete)
+            self._write(figure, "offline", "reward", step)
+
+    def _write(self, figure: Figure, phase: str, name: str, step: int) -> None:
+        figure.set_dpi(100)
+        canvas = FigureCanvasAgg(figure)
+        canvas.draw()
+        pixels = np.array(canvas.buffer_rgba())
+        with replacing(self.folder / f"{phase}_{name}.png") as draft:
+            imsave(draft, pixels)
+        tag = f"{phase}/{name}"
+        self.logger.experiment.add_image(tag, pixels[..., :3], step, dataformats="HWC")
 
     def _figures(
         self, policy: Policy, queries: Sequence[Query], rollouts: Rollouts | None

@@ -21,7 +21,7 @@ from pgo2_lightning.tasks.task import Controller, Task
 
 def make_algorithm(config: Config, log: Transitions, space: ActionSpace) -> Algorithm:
     """Untrained, with weights that depend on the seed alone."""
-    build = algorithm_class(config.algo.name, isinstance(space, DiscreteActions))
+    build = algorithm_class(config.algo, isinstance(space, DiscreteActions))
     units = Units.fit(log, space, config.algo.gamma)
     sections = config.model, config.metric, config.solver, config.offline, config.online
     with torch.random.fork_rng(devices=[]):
