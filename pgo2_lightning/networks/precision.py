@@ -7,7 +7,7 @@ def has_bf16(device: torch.device) -> bool:
     """In hardware. Elsewhere torch emulates it, more slowly than float32."""
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
-    return torch.cpu._is_avx512_bf16_supported()
+    return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
 def mixed_precision(device: torch.device, enabled: bool) -> torch.autocast:

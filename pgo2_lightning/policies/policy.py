@@ -19,6 +19,7 @@ from pgo2_lightning.policies.guard import NO_ACTION, Guard
 from pgo2_lightning.policies.limits import Limits, Seen
 from pgo2_lightning.policies.tensor_files import read_tensors, write_tensors
 from pgo2_lightning.policies.units import Units
+from pgo2_lightning.trust import Code, keep
 
 FORMAT = 3
 # A file names a built-in class by its kind, so that the class may move; a user's, by its path.
@@ -170,6 +171,8 @@ class Policy(nn.Module):
             "model": asdict(self.model),
             "weights": self.state_dict(),
         }
+        if own not in _PATHS.values():
+            keep(Code(own, self.settings))  # it is already running
         write_tensors(path, self.settings | content)
 
     @staticmethod
@@ -179,7 +182,7 @@ class Policy(nn.Module):
             parts = ("format", "kind", "units", "model", "weights")
             version, kind, units, model, weights = (content.pop(part) for part in parts)
             model |= {"dueling": False} if version == 1 else {}
-            build = load_class(str(path), _PATHS.get(kind, kind), Policy)
+            build = load_class(str(path), _PATHS.get(kind, kind), Policy, content)
             with torch.random.fork_rng(devices=[]):
                 policy = build(Units.rebuild(units), ModelConfig(**model), **content)
             policy.load_state_dict(weights)

@@ -69,7 +69,7 @@ class QueryCampaign:
             else:
                 states = [columns.observation(observation) for observation in observations]
             for state in () if confirm else states:
-                limiting.refuse_absurd(seen, columns, {"The observation": state})
+                limiting.refuse_absurd(seen, columns, {"The observation": state}, asking=True)
             lasts = [columns.action(last, "The last action") for last in last_actions or ()]
             own = QueryLimits(**limits)
             if asking.pose(folder, columns, journal, states, lasts or [None] * count, own):

@@ -94,7 +94,7 @@ class RunFolder:
         if not folder.policy(OFFLINE).exists():
             raise UserError(
                 f"{path} has not finished its offline training. "
-                f"Finish it with: pgo2 train run.dir={path} resume=true"
+                f"Finish it with: pgo2 train {shlex.quote(f'run.dir={path}')} resume=true"
             )
         return folder
 

@@ -11,6 +11,7 @@ from lightning.pytorch.callbacks import EarlyStopping
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from pgo2_lightning.algorithms.base import Algorithm
+from pgo2_lightning.algorithms.registry import entry_of
 from pgo2_lightning.callbacks.early_stopping import StopOnReports
 from pgo2_lightning.data.storage import log_digest, stored_digest
 from pgo2_lightning.data.transitions import Transitions
@@ -29,10 +30,12 @@ from pgo2_lightning.runs.limiting import stated
 from pgo2_lightning.runs.loading import check_modelled, open_modelling
 from pgo2_lightning.runs.methods import find_expert, make_algorithm
 from pgo2_lightning.runs.settings import flatten
+from pgo2_lightning.runs.trusting import environment_of
 from pgo2_lightning.seeding import environment_seed
 from pgo2_lightning.tasks.custom import CustomTask
 from pgo2_lightning.tasks.registry import task_class
 from pgo2_lightning.tasks.task import Controller, Task
+from pgo2_lightning.trust import require
 
 
 @dataclass(frozen=True)
@@ -50,6 +53,8 @@ class Inputs:
 def make_task(config: Config, folder: RunFolder | None = None) -> Task:
     """Given a run's folder, a user's task keeps the numbers and columns that the run began with."""
     if config.task.name == "custom":
+        if env := environment_of(config.task):
+            require("task.env_id", env)
         if folder is not None and not folder.spaces.exists() and config.offline.from_run:
             folder = RunFolder(config.offline.from_run)
         spaces = folder.read_spaces() if folder is not None and folder.spaces.exists() else None
@@ -69,6 +74,7 @@ def read_inputs(config: Config, folder: RunFolder, stack: ExitStack) -> Inputs:
 
     seed_everything(environment_seed(config.seed, "make"), verbose=False)
     stack.callback((task := make_task(config, folder)).close)
+    task.needs_reward = entry_of(config.algo).rewards
     if config.online.control and not task.has_env:
         raise UserError("online.control needs an environment: set task.env_id.")
     expert = find_expert(config, task)

@@ -14,7 +14,8 @@ from pgo2_lightning.queries.entries import Columns, shown
 from pgo2_lightning.queries.limits import resolve_limits
 from pgo2_lightning.runs.folder import RunFolder
 
-_ABSURD_READING, _ABSURD_REWARD = 10, 100  # widths beyond all that has been seen
+# In widths beyond all that has been seen. A reward may hold a fine, and to ask records nothing.
+_FAR, _ABSURD = 10, 100
 
 
 def stated(config: LimitsConfig) -> dict[str, Any]:
@@ -67,9 +68,11 @@ def seen_by(folder: RunFolder, version: dict[str, Any] | None = None) -> Seen:
     return seen.widened(rows)
 
 
-def refuse_absurd(seen: Seen, columns: Columns, values: dict[str, Any]) -> None:
+def refuse_absurd(
+    seen: Seen, columns: Columns, values: dict[str, Any], asking: bool = False
+) -> None:
     """Of observations and a reward, by what to call them. None stands for one not given."""
-    widths = [_ABSURD_READING] * (len(seen.low) - 1) + [_ABSURD_REWARD]
+    widths = [_ABSURD if asking else _FAR] * (len(seen.low) - 1) + [_ABSURD]
     low, high = seen.fences(np.array(widths))
     for what, row in values.items():
         cells = [(-1, what, row)] if isinstance(row, float) else []

@@ -80,6 +80,8 @@ class Phases:
         steps = self.inputs.algorithm.steps
         if self.inputs.trained is None:
             steps = self.train_offline(self.policy)
+            if self.writes:
+                self.plots.draw_reward(self.inputs.algorithm, steps)
         limits, source = to_train_under(self.folder), self.config.offline.from_run
         trained_under = None  # limits
         if self.inputs.trained is not None:

@@ -207,7 +207,11 @@ class _Reader:
                 fresh.unwrapped._np_random = self.read(generator, None)
                 return fresh
             case ["method", owner, name]:
-                return getattr(self.read(owner, getattr(fresh, "__self__", None)), name)
+                found = getattr(self.read(owner, getattr(fresh, "__self__", None)), name)
+                # Any other attribute could lead a journal from elsewhere to `exec`.
+                same = callable(fresh) and name == getattr(fresh, "__name__", None)
+                if not name.startswith("__") and (same or isinstance(found, MethodType)):
+                    return found
             case ["space", generator] if isinstance(fresh, gym.Space):
                 fresh._np_random = self.read(generator, None)
                 return fresh

@@ -36,8 +36,11 @@ def test_the_callback_and_the_campaign_give_the_same_policy(
         tmp_path / "automatic", *settings.split(), "online.queries=10", "online.guard=false"
     )
     by_hand = shutil.copytree(automatic, tmp_path / "by_hand")
-    for learned in ("journal.json", "checkpoints/online.pt", "policies/history.json"):
+    for learned in ("journal.json", ".queried", "checkpoints/online.pt", "policies/history.json"):
         (by_hand / learned).unlink()
+    results = json.loads((by_hand / "results.json").read_text())
+    results["online"]["queries"] = 0
+    (by_hand / "results.json").write_text(json.dumps(results))
     (by_hand / "policies/adapted-1.pt").unlink()
     offline = weights(by_hand)
 
@@ -112,7 +115,9 @@ def test_a_corrected_typo_leaves_no_trace_in_the_policy(run, campaign, spend, tm
     campaign.adapt()
     assert not torch.equal(weights(run), weights(clean))
     (note,) = campaign.tell(2, -2, correct=True).notes
-    assert "adapted-1, learned from query 2" in note and campaign.status().notes == [note]
+    assert "adapted-1 learned from query 2" in note and campaign.status().policy == "offline"
+    with pytest.raises(UserError, match="before it was corrected"):
+        campaign.rollback("adapted-1")
     assert campaign.adapt().notes == []
     assert torch.equal(weights(run), weights(clean))
 

@@ -17,6 +17,7 @@ from pgo2_lightning.runs.export import export_policy
 from pgo2_lightning.tasks.config import TaskConfig
 
 SHALLOW = ["lspi", "vi_lcb", "q_lcb"]
+SILENT = ["bc", "iq_learn"]
 BOX = [name for name, entry in ALGORITHMS.items() if entry.box]
 DISCRETE = [name for name, entry in ALGORITHMS.items() if entry.discrete]
 COLUMNS = [(name, "Dial") for name in BOX] + [(name, "Chain") for name in DISCRETE]
@@ -48,7 +49,7 @@ def test_it_learns_reloads_keeps_its_bounds_and_exports(algo, task, lab):
     assert lab.train("grid", *settings(algo, task), *LEARN, *longer, "evaluation.every=0") == 0
     results, policy = lab.json("results.json"), load_policy(lab.run)
     assert results["offline"]["score"] > 75
-    assert results["online"]["queries"] == (0 if algo == "bc" else 3)
+    assert results["online"]["queries"] == (0 if algo in SILENT else 3)
     problem = getattr(import_module("lab_tasks"), task)(TaskConfig(), 0)
     assert problem.score(policy.act) == pytest.approx(results["online"]["score"])
 
@@ -67,7 +68,7 @@ def test_it_learns_reloads_keeps_its_bounds_and_exports(algo, task, lab):
 
 
 def assert_stopping_changes_nothing(new_lab, algo, task, *more):
-    whole, stopped, asks = new_lab(), new_lab(), algo != "bc"
+    whole, stopped, asks = new_lab(), new_lab(), algo not in SILENT
     given = *settings(algo, task), *more
     assert whole.train("grid", *given) == 0
     stop = stopped.ctrl_c("offline", 1 if algo in SHALLOW else 7)
@@ -123,7 +124,7 @@ def test_two_ranks_hold_the_same_tensors_after_every_step(task, lab):
     for algo in algos:
         first, second = ((lab.path / algo / f"all-{rank}.txt").read_text() for rank in (0, 1))
         assert first == second, algo
-        assert first.count("online") == (0 if algo == "bc" else 4)
+        assert first.count("online") == (0 if algo in SILENT else 4)
         assert len(set(first.splitlines())) > 1
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._pytree import register_dataclass, tree_leaves, tree_map_only
 
 from pgo2_lightning import load_policy
 from pgo2_lightning.algorithms import base
@@ -16,7 +16,7 @@ from pgo2_lightning.algorithms.adam import FusedAdam
 from pgo2_lightning.algorithms.dueling_images import ImagePGO2
 from pgo2_lightning.algorithms.registry import ALGORITHMS
 from pgo2_lightning.datamodules.offline import Minibatch
-from pgo2_lightning.policies.batch import ImageBuffer, buffer_of
+from pgo2_lightning.policies.batch import Batch, ImageBuffer, buffer_of
 from pgo2_lightning.policies.images import Images
 from pgo2_lightning.runs import training
 from pgo2_lightning.runs.compose import compose, parse
@@ -24,6 +24,7 @@ from pgo2_lightning.runs.methods import make_algorithm
 from pgo2_lightning.seeding import Noise, stream
 from pgo2_lightning.tasks.config import TaskConfig
 
+register_dataclass(Batch)
 DEEP = [name for name in ALGORITHMS if name not in ("dagger", "lspi", "vi_lcb", "q_lcb")]
 CASES = [
     *(f"task=lab_tasks.Dial algo={name}" for name in DEEP),
@@ -47,7 +48,7 @@ class Recording(TorchDispatchMode):
 
     replays = 0
 
-    def __init__(self, generator):
+    def __init__(self):
         super().__init__()
         self.kernels, self.just_ran = [], False
 

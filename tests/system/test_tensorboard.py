@@ -29,7 +29,7 @@ def runs(finished):
 
 def test_the_page_lists_exactly_the_scalars_that_are_logged(runs, finished):
     tags = {tag for lab in runs for tag in lab.events().Tags()["scalars"]}
-    for task, algo in (("Tank", "o2rl"), ("Tank", "bear"), ("grid", "lspi")):
+    for task, algo in (("Tank", "o2rl"), ("Tank", "bear"), ("grid", "lspi"), ("grid", "iq_learn")):
         own = finished(task, f"algo={algo}", "online.queries=1").events().Tags()["scalars"]
         tags |= {re.sub(r"^online/(\w+?)_", r"\1/", tag) for tag in own}
     general = {re.sub(r"^(offline|online)_\w+/", "PHASE_STARTS/", tag) for tag in tags}
@@ -38,7 +38,10 @@ def test_the_page_lists_exactly_the_scalars_that_are_logged(runs, finished):
 
 def test_the_page_lists_exactly_the_pictures_that_are_drawn(runs):
     tags = runs[0].events().Tags()["images"]
-    assert {tag.partition("/")[2] for tag in tags} == documented("Pictures") - {"rollouts"}
+    assert {tag.partition("/")[2] for tag in tags} == documented("Pictures") - {
+        "rollouts",
+        "reward",
+    }
     assert {f"{tag.replace('/', '_')}.png" for tag in tags} == {
         path.name for path in (runs[0].run / "plots").iterdir()
     }
