@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from pgo2_lightning.runs.config import Config
 
 _MOST_COLUMNS = 40
+_REMEDIES = "data.resample=auto", "data.drop_bad_rows=true"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -86,16 +87,28 @@ def _read_guessing(given: list[str]) -> tuple["Transitions", ActionSpace | None,
         if not (found := guess_columns(_configure(given).data, error.spare)):
             raise
         guessed = [f"{key}={_value(value)}" for key, value in found.items()]
-        try:
-            log, space = _read(_configure(given + guessed))
-        except UserError as fault:
-            tried = shlex.join(guessed)
-            raise UserError(f"{fault} The columns' parts were guessed: {tried}") from fault
+        log, space = _read_leniently(given, guessed)
     if NO_REWARD in log.notes:
         notes = tuple(note for note in log.notes if note != NO_REWARD)
         log = with_rewards(replace(log, notes=notes), formula := guess_reward(log))
         guessed.append(f"data.reward={formula}")
     return log, space, guessed
+
+
+def _read_leniently(
+    given: list[str], guessed: list[str]
+) -> tuple["Transitions", ActionSpace | None]:
+    """Where an error offers one of `_REMEDIES`, it joins the guesses."""
+    while True:
+        try:
+            return _read(_configure(given + guessed))
+        except UserError as fault:
+            offered = [one for one in _REMEDIES if one.split("=")[0] in str(fault)]
+            stated = [word.split("=")[0] for word in given + guessed]
+            if not offered or offered[0].split("=")[0] in stated:
+                tried = shlex.join(guessed)
+                raise UserError(f"{fault} These settings were guessed: {tried}") from fault
+            guessed.append(offered[0])
 
 
 def _read(config: "Config") -> tuple["Transitions", ActionSpace | None]:

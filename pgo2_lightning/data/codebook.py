@@ -4,12 +4,19 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from itertools import product
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 
 from pgo2_lightning.errors import UserError, unknown_name
 
 SWITCHES = (("off", "on"), ("closed", "open"), ("stopped", "running"))
+
+
+def folded(text: str) -> str:
+    """One spelling for `North`, `north` and `north.`. Single letters keep their case."""
+    text = normalize("NFKC", text).strip()
+    return text.casefold().removesuffix(".") if len(text) > 1 else text
 
 
 @dataclass(frozen=True)
@@ -28,10 +35,8 @@ class Column:
         return tuple(f"{self.name}={value}" for value in self.values)
 
     def index(self, value: Any) -> int:
-        """The value's place among `values`. A switch takes any letter case, and 0 and 1."""
-        text, labels = str(value).strip(), [str(known) for known in self.values]
-        if self.switch:
-            text, labels = text.lower(), [label.lower() for label in labels]
+        """The value's place among `values`. A switch also takes 0 and 1."""
+        text, labels = folded(str(value)), [folded(str(known)) for known in self.values]
         if text in labels:
             return labels.index(text)
         for place, known in enumerate((0, 1) if self.switch else labels):

@@ -13,6 +13,7 @@ from pgo2_lightning.data.limits import MAX_CATEGORIES, MAX_CODED_ACTIONS, check_
 from pgo2_lightning.data.numbering import number_actions
 from pgo2_lightning.data.rows import Rows, counted
 from pgo2_lightning.data.spaces import DiscreteActions
+from pgo2_lightning.data.words import MISSING
 from pgo2_lightning.errors import UserError
 
 MOST_GUESSED_CHOICES = 20
@@ -125,6 +126,8 @@ def _spanned(rows: Rows, index: int) -> DiscreteActions:
 
 
 def _column(rows: Rows, name: str, words: list[str]) -> Column:
+    if all(word.lower() in MISSING for word in words):
+        return Column(name)
     if len(words) > MAX_CATEGORIES:
         raise UserError(
             f"{rows.source}: column {name!r} holds {len(words):,} different texts, such as "
@@ -153,7 +156,7 @@ def _places(rows: Rows, part: str, index: int, column: Column, shown: str) -> np
         return cells
     known, words = np.isfinite(cells), _used(rows, part, index)
     which = np.searchsorted(_distinct(cells), cells[known])
-    places = np.full(len(words), np.inf)
+    places = np.where([word.lower() in MISSING for word in words], np.nan, np.inf)
     for place, word in enumerate(words):
         with suppress(UserError):
             places[place] = column.index(word)

@@ -28,7 +28,7 @@ class DataConfig:
     columns: ColumnsConfig = field(default_factory=ColumnsConfig)
     reward: str | None = None  # a formula, such as -abs(next_temp - 60); it replaces any column
     where: str | None = None  # keep only the rows where this holds, such as Mode == "AUTO"
-    resample: str | None = None  # one row for each period, such as 30s or 1min
+    resample: str | None = None  # one row for each period, such as 30s or 1min, or auto
     timezone: str | None = None  # of times that state none, such as Europe/Berlin
     day_first: bool | None = None  # whether 02/03 is in March; unset: from the dates
     drop_bad_rows: bool = False  # drop and count rows with NaN, text or an action out of bounds

@@ -10,7 +10,7 @@ from pgo2_lightning.data.columns import listing
 from pgo2_lightning.data.config import AS_LISTED, DataConfig
 from pgo2_lightning.data.interleaving import refuse_interleaved
 from pgo2_lightning.data.rows import GLANCE, Rows, counted
-from pgo2_lightning.data.selection import holds
+from pgo2_lightning.data.selection import holds, refuse_none
 from pgo2_lightning.errors import UserError
 
 _FEW = 0.1  # of the rows
@@ -58,6 +58,8 @@ def _fill_ids(rows: Rows) -> None:
 def _drop_other_systems(rows: Rows, clock: Clock, config: DataConfig) -> None:
     """An unwanted row at the very time of a wanted one lies between no two of them."""
     wanted = holds(rows, config)
+    if config.resample is None:
+        refuse_none(rows, config, wanted)
     others = ~wanted & np.isin(clock.times, clock.times[wanted])
     if others.any() and len(np.unique(clock.times[wanted])) == wanted.sum():
         rows.notes.append(f"data.where left out another system's {counted(others.sum(), 'row')}.")

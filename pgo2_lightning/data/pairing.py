@@ -9,6 +9,7 @@ from pgo2_lightning.data.direction import refuse_backwards
 from pgo2_lightning.data.resets import find_resets
 from pgo2_lightning.data.rows import Rows, blocks, counted
 from pgo2_lightning.data.spaces import ActionSpace
+from pgo2_lightning.data.succession import check_succession
 from pgo2_lightning.data.transitions import Transitions
 from pgo2_lightning.data.validation import check_width, describe_bad_row, find_bad_rows
 from pgo2_lightning.data.wild import mark_wild_values
@@ -28,6 +29,8 @@ def pair_rows(rows: Rows, config: DataConfig, space: ActionSpace | None) -> Tran
         if _unmarked(rows):
             ends.last |= find_resets(rows, steps & ~ends.last)
         refuse_backwards(rows, steps & ~ends.last)
+        if rows.times is None and not any(part in rows.values for part in FLAGS):
+            check_succession(rows, steps & ~ends.last)
     # The following row is this one's outcome only within an episode, and if it can be read.
     followed = np.append((~ends.last[:-1] | ends.closing[1:]) & ~unplaced[1:], False)
     if rows.breaks is not None:

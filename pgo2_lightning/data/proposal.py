@@ -17,7 +17,9 @@ from pgo2_lightning.data.transitions import Transitions
 from pgo2_lightning.data.words import code_words
 
 # The words of a name, as plants abbreviate them: FV-101 is a flow valve, and TIC1.OP an output.
-_ACTION = re.compile(r"\b(action|valve|[ftlpc]c?v|op|mv|out|output|cmd|command|duty|damper)\d*\b")
+_ACTION = re.compile(
+    r"\b(a|u|action|valve|[ftlpc]c?v|op|mv|out|output|cmd|command|duty|damper)\d*\b"
+)
 _SETPOINT = re.compile(r"\b(sp|setpoint|set point|target)\d*\b")
 _MEASURED = re.compile(r"\b(pv|temp|temperature|tt|level|lt)\d*\b")
 _AUTOMATIC = ("auto", "automatic", "aut")
@@ -43,6 +45,9 @@ def guess_columns(config: DataConfig, spare: Sequence[str]) -> dict[str, Any]:
             if word.lower() in _AUTOMATIC and config.where is None:
                 settings["data.where"] = f'{_quoted(name)} == "{word}"'
     numbers = [name for name in usable if name not in rows.words]
+    if {"s", "a", "r"} <= set(numbers) and given.reward is None:  # the textbooks' letters
+        settings["data.columns.reward"] = "r"
+        numbers = [name for name in numbers if name not in ("r", "sp")]
     actions = list(done) if given.actions else _matching(_ACTION, usable) or numbers[-1:]
     observed = list(seen) if given.observations else [n for n in numbers if n not in actions]
     if not actions or not observed:

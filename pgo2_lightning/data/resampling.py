@@ -61,7 +61,8 @@ def resampled(rows: Rows, readings: Readings, config: DataConfig) -> Rows:
             result.values[part][:, index] = np.nan_to_num(column) if part in FLAGS else column
     for (number, name), fault in rows.unreadable.items():
         for slot in grid.slots[rows.numbers == number]:
-            result.unreadable[int(result.numbers[slot]), name] = f"{fault} (row {number})"
+            first = int(result.numbers[slot])
+            result.unreadable[first, name] = fault + f" (row {number})" * (first != number)
     result.notes.append(f"{counted(len(rows), 'row')} became {len(result):,}, {grid} apart.")
 
     empty = np.logical_or.reduce([np.isnan(part).any(axis=1) for part in result.values.values()])
@@ -165,11 +166,11 @@ def _longest_wait(times: np.ndarray) -> float:
 def _period(rows: Rows, setting: str | None, fastest: float) -> float:
     import pandas as pd
 
-    if setting is None:
+    if setting in (None, "auto"):
         nearest = _USUAL_PERIODS[np.abs(_USUAL_PERIODS / fastest - 1).argmin()]
         period = float(nearest if abs(nearest / fastest - 1) < 0.1 else fastest)
     else:
-        period = float(pd.to_numeric(setting, errors="coerce"))
+        period = float(pd.to_numeric(str(setting), errors="coerce"))
         if rows.dated:
             length = pd.to_timedelta(setting, errors="coerce") if np.isnan(period) else pd.NaT
             period = np.nan if pd.isna(length) else length.total_seconds()

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from pgo2_lightning.data.codebook import folded
 from pgo2_lightning.data.columns import listing
 from pgo2_lightning.data.config import DataConfig
 from pgo2_lightning.data.expression import Expression, Text
@@ -35,7 +36,7 @@ def holds(
             return cells[name]
 
         def compare(test: Callable[[Any, Any], Any], text: str) -> np.ndarray:
-            passed = [test(word.casefold(), text.casefold()) for word in rows.words[name]]
+            passed = [test(folded(word), folded(text)) for word in rows.words[name]]
             return np.isin(cells[name], np.flatnonzero(passed))
 
         return Text(compare)
@@ -45,15 +46,19 @@ def holds(
 
 def keep_rows(rows: Rows, config: DataConfig, wanted: np.ndarray) -> None:
     """The rows must be in order. Each gap ends an episode."""
-    if not wanted.any():
-        texts = [name for name in rows.names["where"] if name in rows.words]
-        values = "".join(f" {name!r} has {listing(rows.words[name])}." for name in texts)
-        raise UserError(f"{rows.source}: data.where={config.where} keeps no row.{values}")
+    refuse_none(rows, config, wanted)
     dropped = counted(int((~wanted).sum()), "row")
     rows.notes.append(f"data.where left out {dropped} of {len(rows):,}.")
     before_gap = np.append(~wanted[1:], False)
     rows.breaks = before_gap if rows.breaks is None else rows.breaks | before_gap
     rows.take(np.flatnonzero(wanted))
+
+
+def refuse_none(rows: Rows, config: DataConfig, wanted: np.ndarray) -> None:
+    if not wanted.any():
+        texts = [name for name in rows.names["where"] if name in rows.words]
+        values = "".join(f" {name!r} has {listing(rows.words[name])}." for name in texts)
+        raise UserError(f"{rows.source}: data.where={config.where} keeps no row.{values}")
 
 
 def _moment(text: str, config: DataConfig, condition: Expression) -> float:

@@ -73,4 +73,5 @@ def _spikes(cells: np.ndarray, least: float) -> np.ndarray:
     wild = distances >= nearest[faulty].min(initial=np.inf)
     # A state that lasts is an event, such as a change of setpoint, unless it is out of all scale.
     lasting = (wild[:-2] & wild[1:-1] & wild[2:]).sum() > wild.sum() / 4
-    return wild & (not lasting or gaps.max() > 500 * _FAR)
+    # A reward has no such state, and is set apart by `least` already.
+    return wild & (not lasting or least > 0 or gaps.max() > 500 * _FAR)

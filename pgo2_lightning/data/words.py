@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from pgo2_lightning.data.codebook import SWITCHES
+from pgo2_lightning.data.codebook import SWITCHES, folded
 from pgo2_lightning.data.rows import Rows
 
 if TYPE_CHECKING:
@@ -35,7 +35,9 @@ def code_words(rows: Rows) -> None:
             for place, word in rows.texts[name][np.isinf(cells[rows.texts[name].index])][
                 :1
             ].items():
-                rows.unreadable[int(rows.numbers[place]), name] = f"{word!r} is no usual value"
+                rows.unreadable[int(rows.numbers[place]), name] = (
+                    f"{word!r} is not one of its usual values"
+                )
     rows.texts = {}
 
 
@@ -53,7 +55,7 @@ def as_categories(cells: np.ndarray, texts: "pd.Series") -> list[str]:
     numeric[texts.index] = False
     numbers = np.unique(cells[numeric])
     if (
-        lowered.index.isin((*TRUE, *FALSE, *MISSING)).all()
+        (lowered.index.isin((*TRUE, *FALSE, *MISSING)).all() and set(lowered.index) != {"none"})
         or numeric.sum() >= lowered.sum()
         or len(numbers) > len(words)
         or 2 * sum(bool(_MEASURE.fullmatch(word)) for word in words) > len(words)
@@ -65,9 +67,11 @@ def as_categories(cells: np.ndarray, texts: "pd.Series") -> list[str]:
             if on is TRUE:
                 return []  # which are numbers already
             words = {word: n for word, n in words.items() if word.lower() in off + on}
-    labels = sorted({*words, *(f"{number:g}" for number in numbers)})
+    commonest = {folded(word): word for word in reversed(words)}
+    labels = sorted({*commonest.values(), *(f"{number:g}" for number in numbers)})
     codes = np.array([labels.index(f"{number:g}") for number in numbers])
     cells[numeric] = codes[np.searchsorted(numbers, cells[numeric])]
-    found = pd.Index(labels).get_indexer(pd.Index(texts))
-    cells[texts.index] = np.where(found < 0, cells[texts.index], found)
+    places = {folded(label): place for place, label in enumerate(labels)}
+    found = texts.map({word: places[folded(word)] for word in words}).to_numpy(float)
+    cells[texts.index] = np.where(np.isnan(found), cells[texts.index], found)
     return labels

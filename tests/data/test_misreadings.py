@@ -227,3 +227,13 @@ def test_training_refuses_what_only_the_owner_can_settle(change, setting, tmp_pa
         task.read_log()
     vars(data.columns).update(setting)
     assert len(task.read_log()) == 599
+
+
+@pytest.mark.parametrize("value", [1e6, -9999])
+@pytest.mark.parametrize("apart", [1, 70])
+@pytest.mark.parametrize("usual", [DIAL.reward, 1.0 * (ROWS % 20 == 7)], ids=["dense", "sparse"])
+def test_a_few_wild_rewards_are_named_by_row(usual, apart, value):
+    assert len(load_transitions(DIAL.assign(reward=usual))) == 600
+    wild = np.where(np.isin(ROWS, 100 + apart * np.arange(5)), value, usual)
+    with pytest.raises(UserError, match=r"row 100, column 'reward'.*5 bad rows"):
+        load_transitions(DIAL.assign(reward=wild))

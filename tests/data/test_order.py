@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from examples import heated_tank
 from pgo2_lightning import UserError, load_transitions
 
 
@@ -203,3 +204,20 @@ def test_unmarked_resets_end_episodes_but_a_setpoints_jumps_do_not():
     drifting = [frame.assign(obs=frame.obs + frame.index) for frame in frames]
     assert len(load_transitions(pd.concat(drifting))) == 594
     assert len(load_transitions(UNTIMED.assign(obs_goal=UNTIMED.index // 50 % 2 * 80))) == 399
+
+
+@pytest.mark.parametrize("ids", [["episode"], []], ids=["episodes", "one run"])
+def test_a_control_loops_log_with_no_times_must_be_in_order(ids, tmp_path):
+    heated_tank.write_log(tmp_path / "tank.csv", episodes=10)
+    frame = pd.read_csv(tmp_path / "tank.csv")[[*ids, *heated_tank.COLUMNS, "valve", "reward"]]
+    columns = {"observations": list(heated_tank.COLUMNS), "actions": ["valve"]}
+    assert len(load_transitions(frame, columns=columns)) == (2390 if ids else 2399)
+    with pytest.raises(UserError, match="run backwards"):
+        load_transitions(frame[::-1], columns=columns)
+    with pytest.raises(UserError, match="earlier episode" if ids else "shuffled"):
+        load_transitions(MIXED["shuffled"](frame), columns=columns)
+
+
+def test_shuffled_random_actions_pass_for_independent_rows_with_a_note():
+    assert "shuffled" in " ".join(load_transitions(MIXED["shuffled"](UNTIMED)).notes)
+    assert "shuffled" not in " ".join(load_transitions(UNTIMED).notes)

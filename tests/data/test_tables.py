@@ -134,7 +134,9 @@ def test_an_ambiguous_number_asks_for_the_setting(cell, as_point, as_comma, tabl
 @pytest.mark.parametrize("start", ["", "sep=;\r\n"])
 def test_excels_text_exports_are_read(encoding, start, table):
     text = '"obs °C €"\taction\treward\r\n1\t0\t5\r\n2\t0\t5\r\n'
-    log = load_transitions(table(start + text.replace("\t", ";" if start else "\t"), "a.txt", encoding))
+    log = load_transitions(
+        table(start + text.replace("\t", ";" if start else "\t"), "a.txt", encoding)
+    )
     assert (log.observation_names, log.observations.tolist()) == (("obs °C €",), [[1]])
 
 

@@ -24,7 +24,7 @@ def read_workbook(path: Path, config: DataConfig) -> Rows:
         with ZipFile(path) as archive:
             size = sum(member.file_size for member in archive.infolist())
         check_bytes(f"{path}, unpacked,", size, MAX_WORKBOOK_BYTES)
-        with CalamineWorkbook.from_path(path) as book:
+        with CalamineWorkbook.from_path(path, load_merged_cells=False) as book:
             if config.sheet is not None and config.sheet not in book.sheet_names:
                 raise UserError(f"{path}: {unknown_name('sheet', config.sheet, book.sheet_names)}")
             for name in book.sheet_names if config.sheet is None else [config.sheet]:
