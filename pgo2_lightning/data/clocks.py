@@ -153,7 +153,7 @@ def _likelier(
         steps = np.diff(moments)
         gaps[order] = np.flatnonzero(steps > longest_step(steps)) if len(steps) else steps
         spans[order] = steps.sum()
-    same = np.array_equal(*ranks.values()) and np.array_equal(*gaps.values())
+    same = np.array_equal(ranks[True], ranks[False]) and np.array_equal(gaps[True], gaps[False])
     if not same and len(gaps[True]) == len(gaps[False]):
         raise UserError(
             f"{rows.source}, row {rows.numbers[place]}, column {name!r}: {text!r} could have the "

@@ -57,7 +57,8 @@ def apply_codebook(rows: Rows, book: Codebook) -> None:
 
 
 def _code_observations(rows: Rows, part: str, columns: tuple[Column, ...]) -> None:
-    pieces, names = [], []
+    pieces = []
+    names: list[str] = []
     for index, name in enumerate(rows.names[part]):
         coded = columns and columns[index].values
         column = replace(columns[index], name=name) if coded else _numeric(rows, name)

@@ -20,7 +20,7 @@ _FUNCTIONS = {
     **dict.fromkeys(("min", "max"), (2, MAX_CHARACTERS)),
     **dict.fromkeys(("clip", "where"), (3, 3)),
 }
-_ARITHMETIC = {
+_ARITHMETIC: dict[type, Callable[..., Any]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
     ast.Mult: operator.mul,

@@ -77,6 +77,7 @@ def join_files(files: Sequence[Rows], source: str) -> Rows:
 
 def align(rows: Rows, names: dict[str, tuple[str, ...]], other: str) -> None:
     """Give the rows those columns, in that order and spelling."""
+    by_name: list[dict[str, Any]] = [rows.texts, rows.words, rows.tested]
     for part in (names.keys() | rows.names.keys()) - {"time"}:
         ours, wanted = rows.names.get(part, ()), names.get(part, ())
         keys = [plain(name) for name in ours]
@@ -92,8 +93,7 @@ def align(rows: Rows, names: dict[str, tuple[str, ...]], other: str) -> None:
             rows.values[part] = np.ascontiguousarray(rows.values[part][:, order])
         rows.names[part] = wanted
         for index, name in zip(order, wanted, strict=True):
-            kept: dict[str, Any]
-            for kept in (rows.texts, rows.words, rows.tested):
+            for kept in by_name:
                 if ours[index] in kept:
                     kept[name] = kept[ours[index]]
 

@@ -35,7 +35,7 @@ class Rows:
     labels: dict[str, np.ndarray] = field(default_factory=dict)
     breaks: np.ndarray | None = None  # bool, (N,): time does not run on to the following row
     ids: list[str] = field(default_factory=list)  # what the file calls each code of `episodes`
-    tags: "pd.Categorical | None" = None  # of a long table, in the file's order
+    tags: "pd.Categorical[Any] | None" = None  # of a long table, in the file's order
     # A column's cells that are not numbers, by their place in the file's order. If the column
     # turns out to hold categories, `words` names them, and its values are places in that list.
     texts: "dict[str, pd.Series]" = field(default_factory=dict)

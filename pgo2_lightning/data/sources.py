@@ -85,7 +85,12 @@ def _read_all(paths: Sequence[Any], source: str, config: DataConfig) -> Rows:
     for path in paths:
         files.append(rows := read_source(path, config))
         length += len(rows)
-        check_size(source, length, sum(part.shape[1] for part in rows.values.values()))
+        check_size(
+            source,
+            length,
+            sum(part.shape[1] for part in rows.values.values()),
+            rows.tags is not None,
+        )
     return join_files(files, source)
 
 

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 TRUE = ("true", "yes", "y", "t", "wahr", "vrai", "verdadero", "vero", "waar")
 FALSE = ("false", "no", "n", "f", "falsch", "faux", "falso", "onwaar")
 MISSING = ("", "nan", "-nan", "na", "n/a", "#n/a", "null", "none")
-_NO_CATEGORY = re.compile(r"[-+]?(nan|inf|infinity)?|n/a|null|#(n/a|[a-z/0]+[!?])")
+_NO_CATEGORY = re.compile(r"[-+]?(nan|inf|infinity)?|n/a|null|#(n/a|[a-z/0]+[!?])", re.I)
 _MEASURE = re.compile(r"[\W_]*\d[\d.,: /-]*(\D{0,8}\d?)")  # 45 kg, $12, or the other decimal mark
 _STRAY = 0.05  # of the cells
 
@@ -49,7 +49,7 @@ def as_categories(cells: np.ndarray, texts: "pd.Series") -> list[str]:
     import pandas as pd
 
     uses = texts.value_counts()
-    words = {str(word): n for word, n in uses.items() if not _NO_CATEGORY.fullmatch(word.lower())}
+    words = {str(word): n for word, n in uses.items() if not _NO_CATEGORY.fullmatch(str(word))}
     lowered = pd.Series(words, dtype=float).groupby(str.lower).sum()
     numeric = np.isfinite(cells)
     numeric[texts.index] = False

@@ -11,7 +11,7 @@ import pytest
 
 from pgo2_lightning import UserError, load_transitions
 from pgo2_lightning.cli.main import main
-from pgo2_lightning.data import sources
+from pgo2_lightning.data import limits, sources
 from pgo2_lightning.data.config import DataConfig
 from pgo2_lightning.data.loading import load_configured, load_later
 from pgo2_lightning.data.spaces import BoxActions
@@ -74,6 +74,12 @@ def test_a_fault_among_several_files_names_its_own(saved, tmp_path, monkeypatch)
     monkeypatch.setattr(sources, "MAX_TEXT_BYTES", 10)
     with pytest.raises(UserError, match="too large"):
         load_transitions(tmp_path / "a.zip")
+
+
+def test_a_long_table_over_the_limit_is_refused_before_it_is_read(saved, monkeypatch):
+    monkeypatch.setattr(limits, "MAX_READINGS", 100)
+    with pytest.raises(UserError, match=r"by its start, is too large.*readings"):
+        load_transitions(saved(long_table(TT_1=(ROWS, HEAT), FV_1=(ROWS, VALVE))), columns=TAGS)
 
 
 def test_a_workbooks_sheets(tmp_path, assert_same):

@@ -157,17 +157,18 @@ def _unfolded(used: Used, arrays: Mapping[str, Any], source: str) -> tuple[Used,
 def _read_long(arrays: Mapping[str, Any], keys: list[str], parts: Parts, source: str) -> Rows:
     import pandas as pd
 
-    names = {part: (keys[at[0]],) for part, at in parts.items()}
+    names: dict[str, tuple[str, ...]] = {part: (keys[at[0]],) for part, at in parts.items()}
     (tag,), (value,) = names["tag"], names["value"]
     length = arrays[tag].shape[0]
-    check_size(source, length, len(parts))
+    check_size(source, length, 1, long=True)
     for (key,) in names.values():
         if arrays[key].shape != (length,):
             raise UserError(f"{source}: {key!r} needs one value for each of {length:,} readings.")
     rows = Rows(source, {"value": np.empty((length, 1), np.float32)}, names, np.arange(length))
     _set_aside(rows, arrays, keys, parts, length)
     _copy(_opened(arrays[value]), rows.values["value"], value, rows)
-    rows.tags = pd.Categorical.from_codes(*_episode_codes(np.asarray(_opened(arrays[tag]))))
+    codes, tags = _episode_codes(np.asarray(_opened(arrays[tag])))
+    rows.tags = pd.Categorical.from_codes(codes, pd.Index(tags))
     for key in names.get("episode", ()):
         rows.episodes, rows.ids = _episode_codes(np.asarray(_opened(arrays[key])))
     return rows

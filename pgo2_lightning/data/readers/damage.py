@@ -23,9 +23,10 @@ _SYMPTOMS = (
 
 @contextmanager
 def refusing_damage(path: Path | str, kind: str, *symptoms: type[Exception]) -> Iterator[None]:
+    known = _SYMPTOMS + symptoms
     try:
         yield
     except (UserError, PermissionError):
         raise
-    except (*_SYMPTOMS, *symptoms) as error:
+    except known as error:
         raise UserError(f"{path} is cut short, damaged or not {kind}: {error}") from error

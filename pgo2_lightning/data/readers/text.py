@@ -43,7 +43,12 @@ def read_text(path: Path, config: DataConfig) -> Rows:
             head = start.read(_HEAD_BYTES) + start.readline(_HEAD_BYTES)
         encoding = encoding or _encoding(head)
         with opener(path, "rt", encoding=encoding) as file:
-            return read_table(file, read_header(file, config, str(path)), config, str(path))
+            header = read_header(file, config, str(path))
+            # Rather than read for minutes and then refuse. Later lines may be longer.
+            least = int(0.8 * path.stat().st_size * head.count(b"\n") / max(len(head), 1))
+            width = sum(map(len, header.parts.values()))
+            check_size(f"{path}, to judge by its start,", least, width, "tag" in header.parts)
+            return read_table(file, header, config, str(path))
     except UnicodeError as error:
         raise UserError(
             f"{path} is not {encoding} text ({error}). Save it as 'CSV UTF-8', or name its "
@@ -78,7 +83,7 @@ def read_table(file: TextIO, header: Header, config: DataConfig, source: str) ->
     ids: dict[str, dict[str, int]] = {"episode": {}, "tag": {}}
     spare = _Spare(header)
     for block in read_blocks(file, header, source):
-        check_size(source, length + len(block.numbers), len(used))
+        check_size(source, length + len(block.numbers), len(used), "tag" in names)
         named = [(header.names[index], block.columns[index]) for index in used]
         mark = mark or find_decimal_mark(named, block.numbers, header.separator, source)
         if config.decimal is None and "tag" not in names:  # whose one column mixes all scales

@@ -24,12 +24,13 @@ def read_workbook(path: Path, config: DataConfig) -> Rows:
         with ZipFile(path) as archive:
             size = sum(member.file_size for member in archive.infolist())
         check_bytes(f"{path}, unpacked,", size, MAX_WORKBOOK_BYTES)
-        with CalamineWorkbook.from_path(path, load_merged_cells=False) as book:
+        with CalamineWorkbook.from_path(path) as book:
             if config.sheet is not None and config.sheet not in book.sheet_names:
                 raise UserError(f"{path}: {unknown_name('sheet', config.sheet, book.sheet_names)}")
             for name in book.sheet_names if config.sheet is None else [config.sheet]:
                 source = f"{path}, sheet {name}" if len(book.sheet_names) > 1 else str(path)
-                text = _as_text(book.get_sheet_by_name(name).to_python(skip_empty_area=False))
+                sheet = book.get_sheet_by_name(name, load_merged_cells=False)
+                text = _as_text(sheet.to_python(skip_empty_area=False))
                 try:
                     header = read_header(text, config, source, ",")
                 except UserError as error:
