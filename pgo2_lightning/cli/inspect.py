@@ -53,7 +53,7 @@ def run(arguments: argparse.Namespace) -> None:
     log, space, guessed = _read_guessing(given)
     summary = summarise(log, space, _configure(given).algo.gamma)
     if space is None and _configure(given).task.env_id is None:
-        guessed += _bounds(summary["action_space"])
+        guessed += _bounds(log, summary["action_space"])
     stated = [word for word in given if not word.startswith(("task=", "task.name="))]
     summary |= {"settings": ["task=custom", *stated, *guessed], "guessed": guessed}
     if arguments.plot:
@@ -134,10 +134,16 @@ def _value(value: str | list[str]) -> str:
     )
 
 
-def _bounds(space: dict[str, Any]) -> list[str]:
+def _bounds(log: "Transitions", space: dict[str, Any]) -> list[str]:
+    from pgo2_lightning.data.coding import MOST_GUESSED_CHOICES
+
     if space["kind"] == "discrete":
         return [f"task.action_count={space['count']}", f"task.action_low={space['start']}"]
-    return [f"task.action_{end}={space[end]}".replace(" ", "") for end in ("low", "high")]
+    ends = {"low": space["low"], "high": space["high"]}
+    counts = [int(high - low) + 1 for low, high in zip(*ends.values(), strict=True)]
+    if max(counts) <= MOST_GUESSED_CHOICES and not (log.actions % 1).any():
+        ends = {"count": counts, "low": space["low"]}
+    return [f"task.action_{key}={value}".replace(" ", "") for key, value in ends.items()]
 
 
 def _command(summary: dict[str, Any]) -> Iterator[str]:

@@ -8,6 +8,7 @@ from fnmatch import fnmatchcase
 
 import numpy as np
 
+from pgo2_lightning.data.clocks import may_be_clock
 from pgo2_lightning.data.config import AS_LISTED, DataConfig
 from pgo2_lightning.data.expression import Expression
 from pgo2_lightning.errors import UserError, unknown_name
@@ -140,6 +141,11 @@ def _long_parts(names: Sequence[str], config: DataConfig, source: str) -> Parts:
     for part in ("episode", "time"):
         if (wanted := getattr(settings, part)) not in (None, AS_LISTED):
             parts[part] = _named(names, [wanted], part, source)
+    if config.where is not None:  # on tags, or else on a column such as each reading's quality
+        condition = Expression(config.where, "data.where")
+        own = all(plain(name) in keys for name in condition.names)
+        if own and not all(may_be_clock(name, "") for name in condition.names):
+            parts["where"] = _tested(names, condition, source)
     return parts
 
 

@@ -10,7 +10,8 @@ from pgo2_lightning.data.config import DataConfig
 from pgo2_lightning.data.limits import check_size
 from pgo2_lightning.data.resampling import resampled
 from pgo2_lightning.data.rows import Rows, counted
-from pgo2_lightning.data.words import as_categories
+from pgo2_lightning.data.selection import holds, refuse_none
+from pgo2_lightning.data.words import as_categories, code_words
 from pgo2_lightning.errors import UserError
 
 
@@ -22,12 +23,19 @@ def pivot(rows: Rows, config: DataConfig) -> Rows:
     clock = find_clock(rows, config)
     if clock is None:
         raise UserError(f"{rows.source}: name its column of times with data.columns.time=NAME.")
+    rows.times, rows.dated, rows.clock_names = clock.times, clock.dated, clock.names
+    passed, texts = np.ones(len(rows), dtype=bool), rows.texts.get(rows.names["value"][0])
+    if rows.tested:
+        code_words(rows)
+        refuse_none(rows, config, passed := holds(rows, config))
+        rows.notes.append(f"data.where left out {counted(int((~passed).sum()), 'reading')}.")
+        config, rows.tested = replace(config, where=None), {}
     names = [*tags, *clock.names]
     parts = assign_parts(names, replace(config, columns=settings), rows.source)
     used = sorted({index for indices in parts.values() for index in indices})
     _note_left_out(rows, [names[i] for i in unused(tags, parts)])
 
-    wanted, timed = np.isin(codes, used), np.isfinite(clock.times)
+    wanted, timed = np.isin(codes, used) & passed, np.isfinite(clock.times)
     if (lost := wanted & ~timed).any():
         fault = f"row {rows.numbers[lost.argmax()]}: its time is missing or unreadable"
         if not config.drop_bad_rows:
@@ -36,9 +44,7 @@ def pivot(rows: Rows, config: DataConfig) -> Rows:
     ids = np.zeros(len(rows), dtype=np.int8) if rows.episodes is None else rows.episodes
     order = np.flatnonzero(wanted & timed)
     order = order[np.lexsort((clock.times[order], ids[order]))]
-    (value_name,), values = rows.names.pop("value"), rows.values.pop("value")[order, 0]
-    texts, rows.unreadable = rows.texts.pop(value_name, None), {}
-    rows.times, rows.dated, rows.clock_names = clock.times, clock.dated, clock.names
+    values, rows.texts, rows.unreadable = rows.values.pop("value")[order, 0], {}, {}
     rows.clocks, rows.tags, rows.unused, codes = {}, None, [], codes[order]
     rows.take(order)
 

@@ -166,6 +166,8 @@ def _longest_wait(times: np.ndarray) -> float:
 def _period(rows: Rows, setting: str | None, fastest: float) -> float:
     import pandas as pd
 
+    if fastest == np.inf:
+        raise UserError(f"{rows.source} holds no transition: no column is read at two times.")
     if setting in (None, "auto"):
         nearest = _USUAL_PERIODS[np.abs(_USUAL_PERIODS / fastest - 1).argmin()]
         period = float(nearest if abs(nearest / fastest - 1) < 0.1 else fastest)
@@ -177,7 +179,7 @@ def _period(rows: Rows, setting: str | None, fastest: float) -> float:
     if not 0 < period < np.inf:
         form = "a period such as 30s, 1min or 2h" if rows.dated else "a number in the times' units"
         raise UserError(f"{rows.source}: data.resample must be {form}, not {setting}.")
-    if 1.25 * period < fastest < np.inf:
+    if 1.25 * period < fastest:
         raise UserError(
             f"{rows.source}: data.resample={setting} is finer than the log, whose fastest column "
             f"is read every {fastest:g}{' s' * rows.dated}."

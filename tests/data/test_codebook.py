@@ -8,6 +8,7 @@ import pytest
 import torch
 
 from pgo2_lightning import UserError, load_transitions
+from pgo2_lightning.cli.main import main
 from pgo2_lightning.data.codebook import Codebook
 from pgo2_lightning.data.config import DataConfig
 from pgo2_lightning.data.formula import RewardFormula
@@ -137,3 +138,10 @@ def test_a_stored_log_keeps_its_codebook_and_an_older_one_has_none(tmp_path):
     del header["codebook"]
     np.savez(path, **arrays | {"header": np.frombuffer(json.dumps(header).encode(), np.uint8)})
     assert not open_log(path).codebook and open_log(path).times is None
+
+
+def test_inspect_proposes_a_count_for_each_switch(tmp_path, capsys):
+    SWITCHES.to_csv(tmp_path / "log.csv", index=False)
+    assert main(["inspect", str(tmp_path / "log.csv"), "--json"]) == 0
+    guessed = json.loads(capsys.readouterr().out)["guessed"]
+    assert guessed == ["task.action_count=[3,2]", "task.action_low=[1.0,0.0]"]

@@ -188,6 +188,15 @@ def test_a_long_table_is_pivoted(name, resample, saved):
     np.testing.assert_allclose(log.rewards, -np.abs(HEAT[kept + 1] - 60), atol=1e-5)
 
 
+@pytest.mark.parametrize("name", ["log.csv", "log.parquet"])
+def test_a_long_tables_readings_can_be_kept_by_their_quality(name, saved):
+    frame = long_table(TT_1=(ROWS, np.where(ROWS == 40, 0, HEAT)), FV_1=(ROWS, VALVE))
+    frame["Quality"] = np.where(np.arange(240) == 40, "Bad", "Good")
+    path = saved(frame, name)
+    log = load_transitions(path, columns=TAGS, where='Quality == "Good"', rewardless=True)
+    assert (log.times == TIMES[np.r_[0:39, 41:119]]).all()
+
+
 def test_a_file_for_each_tag_and_a_sensor_that_falls_silent(saved):
     heard = np.r_[0:40, 45:120]
     tags = long_table(TT_1=(heard, HEAT[heard])), long_table(FV_1=(ROWS, VALVE))

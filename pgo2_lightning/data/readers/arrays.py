@@ -107,12 +107,7 @@ def read_arrays(
     if not environments:
         _set_aside(rows, arrays, keys, parts, steps)
     used.pop("time", None)
-    for key, array in used.pop("where", {}).items():
-        rows.names["where"] = tuple(keys[index] for index in parts["where"])
-        cells = np.full((length, 1), np.nan, array.dtype if array.dtype.kind == "f" else float)
-        if key not in rows.clocks or array.dtype.kind in "iuf":
-            _copy(_opened(array), cells, key, rows)
-        rows.tested[key] = cells[:, 0]
+    _read_tested(rows, used.pop("where", {}), [keys[index] for index in parts.get("where", ())])
     for part, group in used.items():
         rows.names[part] = tuple(
             name for key, array in group.items() for name in _names_of(key, array)
@@ -154,6 +149,16 @@ def _unfolded(used: Used, arrays: Mapping[str, Any], source: str) -> tuple[Used,
     return one_after_another(used) if is_parallel(used) else (used, 1)
 
 
+def _read_tested(rows: Rows, arrays: Mapping[str, Any], keys: list[str]) -> None:
+    """The columns of `data.where`, at their own precision."""
+    for key in keys:
+        rows.names["where"], kind = tuple(keys), arrays[key].dtype
+        cells = np.full((len(rows), 1), np.nan, kind if kind.kind == "f" else float)
+        if key not in rows.clocks or kind.kind in "iuf":
+            _copy(_opened(arrays[key]), cells, key, rows)
+        rows.tested[key] = cells[:, 0]
+
+
 def _read_long(arrays: Mapping[str, Any], keys: list[str], parts: Parts, source: str) -> Rows:
     import pandas as pd
 
@@ -169,6 +174,7 @@ def _read_long(arrays: Mapping[str, Any], keys: list[str], parts: Parts, source:
     _copy(_opened(arrays[value]), rows.values["value"], value, rows)
     codes, tags = _episode_codes(np.asarray(_opened(arrays[tag])))
     rows.tags = pd.Categorical.from_codes(codes, pd.Index(tags))
+    _read_tested(rows, arrays, [keys[index] for index in parts.get("where", ())])
     for key in names.get("episode", ()):
         rows.episodes, rows.ids = _episode_codes(np.asarray(_opened(arrays[key])))
     return rows
