@@ -160,7 +160,8 @@ class Corrected(Simulator):
         errors = (self.steps.rewards - plain.detach())[:, None] / self.unit
         errors = errors * (self.rules.formula is None)
         noise = _noise(self.model.residuals[:, -1:] / self.unit)
-        odds = _odds((2, _LIKELY), (own.shape[-1] - 2 - _WAVES, _POSSIBLE), (_WAVES, _RARE))
+        others = own.shape[-1] - 2 - _WAVES
+        odds = _odds((1, _POSSIBLE), (1, _LIKELY), (others, _POSSIBLE), (_WAVES, _RARE))
         moved = _odds((rows.shape[-1], _POSSIBLE))
         return draw(Problem(own, gradient[:, None], odds, moved, errors, noise), generator), errors
 

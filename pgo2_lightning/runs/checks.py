@@ -40,7 +40,6 @@ _RANGES: list[tuple[str, Callable[[float], bool], str]] = [
     ("from 0 to 1", lambda x: 0 <= x <= 1, "algo.exploration algo.tau online.replay_share"),
     ("from 0 to 10,000", lambda x: 0 <= x <= 10_000, "online.queries"),
     ("from 100 to 10,000,000", lambda x: 100 <= x <= 10_000_000, "task.log_rows"),
-    ("from 1 to 100,000", lambda x: 1 <= x <= 100_000, "task.action_count"),
     (
         "0 or more",
         lambda x: x >= 0,

@@ -143,7 +143,8 @@ class RunFolder:
         ):
             raise UserError(
                 f"{self.journal} is missing, and it is the only record of the queries. Restore it "
-                f"from a backup, or start another run with {shlex.quote(f'offline.from_run={self.path}')}"
+                "from a backup, or start another run with "
+                + shlex.quote(f"offline.from_run={self.path}")
             )
         return Journal.open(self.journal)
 

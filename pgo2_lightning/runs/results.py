@@ -20,7 +20,11 @@ _PACKAGES = ("pgo2-lightning", "torch", "lightning", "gymnasium", "numpy")
 
 
 def header(config: Config, inputs: Inputs) -> dict[str, Any]:
-    findings = inputs.algorithm.findings()
+    findings, concerns = inputs.algorithm.findings(), list[str]()
+    if config.data.path:
+        concerns = find_concerns(inputs.log, inputs.task.space, findings["coverage"])
+    if not inputs.task.needs_reward:
+        concerns = [concern for concern in concerns if not concern.startswith("Every reward")]
     return {
         "task": config.task.name,
         "algo": config.algo.name,
@@ -31,9 +35,7 @@ def header(config: Config, inputs: Inputs) -> dict[str, Any]:
             "return": float(episode_returns(inputs.log).mean()),
             **findings,
             "notes": list(inputs.log.notes),
-            "warnings": find_concerns(inputs.log, inputs.task.space, findings["coverage"])
-            if config.data.path
-            else [],
+            "warnings": concerns,
         },
     }
 

@@ -30,6 +30,7 @@ def delete_rows(log: Transitions, deleted: np.ndarray, reason: str) -> Transitio
         next_observations=kept(log.next_observations),
         terminated=log.terminated[rows],
         truncated=(log.truncated | (before_gap & ~log.terminated))[rows],
+        times=None if log.times is None else log.times[rows],
         source_rows=None if log.source_rows is None else log.source_rows[rows],
         notes=(*log.notes, f"Deleted {deleted.sum():,} of {len(log):,} rows {reason}."),
     )

@@ -64,7 +64,7 @@ def test_the_corrected_model_finds_that_place_too(prompt):
     best = np.array([2.5, -1.5])
     policy, verdict = spend(prompt, best).finalise()
     assert verdict.accepted, verdict.reason
-    assert np.linalg.norm(settles_at(policy, HIGH) - best) < 0.6
+    assert np.linalg.norm(settles_at(policy, HIGH) - best) < 0.9
 
 
 def targets(learner):

@@ -52,7 +52,6 @@ def at(tree, key):
         ("seed=[1", "Cannot read"),
         ("task.env_id=Pendulum-v1", "only with task=custom"),
         ("task=custom", "data.path"),
-        ("task=custom data.path=none.csv", "task.env_id, or"),
         ("task=custom data.path=none.csv task.action_count=2", "none.csv"),
         ("task=custom data.path=none.csv task.env_id=Nope-v0", "Nope"),
         ("task=custom data.path=none.csv task.action_low=1 task.action_high=0", "below"),
