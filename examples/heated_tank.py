@@ -79,9 +79,9 @@ class PILoop:
         return min(max(valve, 0), 100)
 
 
-def write_log(path: str | Path, seed: int = 0, episodes: int = 180) -> None:
+def write_log(path: str | Path, seed: int = 0, episodes: int = 180, gain: float = 1.0) -> None:
     """By default, thirty days."""
-    tank, random = HeatedTank(), np.random.default_rng([seed, 1])
+    tank, random = HeatedTank(gain), np.random.default_rng([seed, 1])
     with Path(path).open("w", newline="") as file:
         table = csv.writer(file)
         table.writerow(["episode", *COLUMNS, "valve", "reward"])

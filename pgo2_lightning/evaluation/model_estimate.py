@@ -11,7 +11,9 @@ from torch import Tensor
 
 from pgo2_lightning.data.spaces import DiscreteActions
 from pgo2_lightning.data.table import LogTable
+from pgo2_lightning.dynamics.ensemble import Ensemble
 from pgo2_lightning.dynamics.simulator import Act, Simulator
+from pgo2_lightning.dynamics.steps import Steps
 from pgo2_lightning.dynamics.table import END, StateGraph
 from pgo2_lightning.evaluation.intervals import Estimate, mean_return, student_quantile
 from pgo2_lightning.evaluation.modelled import roll_out
@@ -32,17 +34,22 @@ class Modelled(NamedTuple):
 
 @torch.no_grad()
 def estimate_in(
-    simulator: Simulator, act: Act, starts: Tensor, generator: torch.Generator
+    simulator: Simulator, act: Act, starts: Tensor, hidden: Tensor, generator: torch.Generator
 ) -> Modelled:
-    """The discounted return from those contexts, with no time limit."""
+    """The discounted return from those contexts, with no time limit.
+
+    `hidden` is what earlier actions added to the first steps, as (steps, starts, columns).
+    """
     if simulator.distrust >= 1:
         reason = f"the model misses by {simulator.misfit:.0%} of a typical step, too much to trust"
         return Modelled(None, reason, 0.0)
     model, scale = simulator.model, simulator.rules.units.value
     order = torch.randperm(max(len(starts), _STARTS), generator=generator)
-    drawn = model.each(starts[order[:_STARTS] % len(starts)])
+    drawn = order[:_STARTS] % len(starts)
     steps = min(math.ceil(_HORIZONS / (1 - scale.gamma)), _LONGEST)
-    rollout = roll_out(simulator, act, drawn, simulator.noise(generator, steps, *drawn.shape[:2]))
+    noises = simulator.noise(generator, steps, model.members, _STARTS)
+    noises[: len(hidden)] = hidden[:steps, None, drawn]
+    rollout = roll_out(simulator, act, model.each(starts[drawn]), noises)
     weights, last = scale.gamma ** torch.arange(steps), steps // 5 + 1
     weights[-last:] += scale.gamma**steps / (1 - scale.gamma) / last
     returns, penalty, length = (
@@ -60,6 +67,20 @@ def estimate_in(
     beyond = rollout.total(simulator.excess(rollout.contexts[:, 1:]) > 0)
     breaches = float(beyond.sum() / rollout.reached().sum())
     return Modelled(Estimate(value, value - error, value + error, scale.gamma), None, breaches)
+
+
+@torch.no_grad()
+def unseen_pushes(
+    writer: Simulator | Ensemble, model: Ensemble, log: Steps, starts: Tensor
+) -> Tensor:
+    """How far each episode's first steps, whose history no row shows, missed the model."""
+    lags = torch.arange(model.layout.lags)[:, None]
+    rows = log[(starts + lags).clamp(max=len(log) - 1).flatten()]
+    missed = rows.changes - writer.change(model.each(rows.contexts), model.each(rows.actions)).mean(
+        0
+    )
+    within = ((rows.age >= lags.repeat_interleave(len(starts))) & ~rows.terminated)[:, None]
+    return (missed * within).view(len(lags), len(starts), model.layout.modelled)
 
 
 def estimate_in_table(

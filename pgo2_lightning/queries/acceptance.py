@@ -74,6 +74,7 @@ class Comparison(NamedTuple):
     gain: Gain
     breaches: float
     old_breaches: float
+    old_return: float
 
     def passes(self, margin: float = 1.0) -> bool:
         """Limits come before return. `margin` is the share of the interval to be cleared."""
@@ -117,7 +118,7 @@ class Trials:
         half += steps * (max(new - old / 2, 0) + self.unit * _LEAST_GAIN * min(distrust, 1))
         value = float(gains.mean())
         gain = Gain(value, value - half, value + half)
-        return Comparison(gain, candidate.breaches, current.breaches)
+        return Comparison(gain, candidate.breaches, current.breaches, float(current.returns.mean()))
 
 
 def check_on_log(

@@ -14,6 +14,7 @@ from pgo2_lightning.dynamics.table import values_under
 from pgo2_lightning.evaluation.modelled import acting
 from pgo2_lightning.policies.concave import ConcavePolicy
 from pgo2_lightning.policies.units import discounted_returns
+from pgo2_lightning.queries.acceptance import Trial
 from pgo2_lightning.queries.final_fit import Run
 from pgo2_lightning.queries.model_fit import fit_in, trials_in
 from pgo2_lightning.queries.modelling import Modelling
@@ -33,46 +34,44 @@ def improve_offline(
         return policy, {}
     report: Report = model.errors | {"improved": False, "gain": None}
     if modelling.has_ensemble:
-        policy = _trained_in_model(modelling, policy, run, report)
-    weigh = _weighed_in_ensemble if modelling.has_ensemble else _weighed_in_table
-    return weigh(modelling, policy, report), report
-
-
-def _trained_in_model(
-    modelling: Modelling, policy: ConcavePolicy, run: Run, report: Report
-) -> ConcavePolicy:
-    """Neither has yet run on the system, so in a trusted model half the usual margin will do."""
-    simulator, steps = modelling.simulator(), modelling.policy_steps
-    trusted, lags = simulator.distrust < 1, simulator.layout.lags
-    if simulator.distrust < MOST_DISTRUST or modelling.limits.on_observations:
-        run(fit := fit_in(simulator, modelling, policy, policy, steps))
-        compared = fit.compared_with(policy)
-        better = compared.passes(0.5 if trusted else 1) and fit.policy.is_finite()
-        policy = fit.policy if better else policy
-        report |= {"improved": better, "gain": compared.gain._asdict()}
-        if modelling.limits.on_observations:
-            report["breaches"] = compared.breaches if better else compared.old_breaches
-    if trusted and lags and not modelling.history:
-        run(fit := fit_in(modelling.simulator(), modelling, policy, policy, steps // 2 + 1, lags))
-        report["history_gain"] = fit.compared_with(policy).gain._asdict()
-    return policy
+        return _weighed_in_ensemble(modelling, policy, run, report), report
+    return _weighed_in_table(modelling, policy, report), report
 
 
 def _weighed_in_ensemble(
-    modelling: Modelling, policy: ConcavePolicy, report: Report
+    modelling: Modelling, policy: ConcavePolicy, run: Run, report: Report
 ) -> ConcavePolicy:
-    simulator, log = modelling.simulator(), modelling.log
+    """Neither has yet run on the system, so in a trusted model half the usual margin will do."""
+    simulator, steps, log = modelling.simulator(), modelling.policy_steps, modelling.log
+    trusted, lags = simulator.distrust < 1, simulator.layout.lags
     trials = trials_in(simulator, simulator.wide.steps(modelling.rows), modelling.seed)
-    own = trials.of(acting(copy.deepcopy(policy).cpu(), simulator))
+
+    def trial(policy: ConcavePolicy) -> Trial:
+        return trials.of(acting(copy.deepcopy(policy).cpu(), simulator))
+
+    if simulator.distrust < MOST_DISTRUST or modelling.limits.on_observations:
+        run(fit := fit_in(modelling.simulator(), modelling, policy, policy, steps))
+        compared = fit.compared_with(policy)
+        better = compared.passes(0.5 if trusted else 1) and fit.policy.is_finite()
+        report |= {"improved": better, "gain": compared.gain._asdict()}
+        if modelling.limits.on_observations:
+            report["breaches"] = compared.breaches if better else compared.old_breaches
+        policy = fit.policy if better else policy
+        earned = compared.old_return + better * compared.gain.value
+    else:
+        earned = ranks.gather(float(trial(policy).returns.mean()))[0]
+
     lasting = (1 - log.terminated.mean()) ** np.arange(len(trials.noises))
-    below = ranks.gather(bool(own.returns.mean() < log.rewards.mean() * lasting.sum()))[0]
-    report |= {"below_log": below and simulator.distrust < 1, "cloned": False}
+    below = bool(earned < log.rewards.mean() * lasting.sum())
+    report |= {"below_log": below and trusted, "cloned": False}
     if below:
-        clone = clone_of(modelling, policy)
-        compared = trials.compare(trials.of(acting(clone, simulator)), own)
-        if ranks.gather(compared.passes(0 if simulator.distrust < 1 else 1))[0]:
+        compared = trials.compare(trial(clone := clone_of(modelling, policy)), trial(policy))
+        if ranks.gather(compared.passes(0 if trusted else 1))[0]:
             report |= {"below_log": True, "cloned": True, "improved": False}
             return clone
+    elif trusted and lags and not modelling.history:
+        run(fit := fit_in(modelling.simulator(), modelling, policy, policy, steps // 2 + 1, lags))
+        report["history_gain"] = fit.compared_with(policy).gain._asdict()
     return policy
 
 

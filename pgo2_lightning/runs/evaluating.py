@@ -15,7 +15,7 @@ from pgo2_lightning.evaluation.config import ASKED_EPISODES
 from pgo2_lightning.evaluation.fitted_q import FittedQ
 from pgo2_lightning.evaluation.intervals import mean_return
 from pgo2_lightning.evaluation.least_squares import LeastSquares
-from pgo2_lightning.evaluation.model_estimate import estimate_in, estimate_in_table
+from pgo2_lightning.evaluation.model_estimate import estimate_in, estimate_in_table, unseen_pushes
 from pgo2_lightning.evaluation.modelled import acting
 from pgo2_lightning.evaluation.rollouts import chosen_starts, roll_out
 from pgo2_lightning.networks.encoders import is_image
@@ -113,9 +113,13 @@ def in_model(
     else:
         corrected = len(evidence) >= FEWEST
         simulator = modelling.present(evidence) if corrected else modelling.simulator()
-        contexts = simulator.wide.steps(Batch.of(log, modelling.units)).contexts[starts]
-        generator = stream(modelling.seed, "estimate")
-        found = estimate_in(simulator, acting(policy, simulator), contexts, generator)
+        logged = simulator.wide.steps(Batch.of(log, modelling.units))
+        writer = simulator.model if log is modelling.log else simulator
+        hidden = torch.zeros(0, len(starts), simulator.layout.modelled)
+        if simulator.layout.lags:
+            hidden = unseen_pushes(writer, simulator.model, logged, torch.from_numpy(starts))
+        act, generator = acting(policy, simulator), stream(modelling.seed, "estimate")
+        found = estimate_in(simulator, act, logged.contexts[starts], hidden, generator)
     return {
         "episodes": len(starts),
         "corrected": corrected,

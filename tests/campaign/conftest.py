@@ -11,6 +11,7 @@ from pgo2_lightning.cli.main import main
 TINY = [
     "offline.steps=20",
     "online.fit_steps=5",
+    "solver.iterations=3",
     "online.strategy=pseudometric",
     "online.anchors=100",
     "online.shortlist=4",
