@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from pgo2_lightning.data.concerns import doubtful_ends
-from pgo2_lightning.data.episodes import episode_starts
+from pgo2_lightning.data.episodes import episode_lengths, episode_starts
 from pgo2_lightning.data.transitions import Transitions
 from pgo2_lightning.errors import Unsuited, UserError
 from pgo2_lightning.evaluation.config import ASKED_EPISODES
@@ -34,6 +34,7 @@ from pgo2_lightning.seeding import stream
 
 _OUTSIDE_LIMIT = 0.1  # from this chance of leaving the log on, it cannot tell
 _FEW_STARTS = 10
+_BEGINS_AGAIN = 1000  # rows, after which an episode counts as a new one
 _DECAYS = {"lsmc": 1.0, "lstd": 0.0, "lstd-lambda": 0.7}  # each method's λ
 
 
@@ -106,7 +107,8 @@ def in_model(
     modelling: Modelling, evidence: Evidence, policy: Policy, log: Transitions
 ) -> dict[str, Any]:
     """From that log's starts, on the system as the evidence shows it to be now."""
-    starts, gamma = episode_starts(log), policy.units.value.gamma
+    ages = np.arange(len(log)) - np.repeat(episode_starts(log), episode_lengths(log))
+    starts, gamma = np.flatnonzero(ages % _BEGINS_AGAIN == 0), policy.units.value.gamma
     if modelling.table is not None:
         corrected, steps = bool(evidence), evidence.steps()
         found = estimate_in_table(modelling.table, steps, policy, log.observations[starts])

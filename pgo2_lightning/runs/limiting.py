@@ -11,6 +11,7 @@ from pgo2_lightning.errors import UserError
 from pgo2_lightning.policies.config import LimitsConfig
 from pgo2_lightning.policies.limits import Limits, Seen
 from pgo2_lightning.queries.entries import Columns, shown
+from pgo2_lightning.queries.journal import Journal
 from pgo2_lightning.queries.limits import resolve_limits
 from pgo2_lightning.runs.folder import RunFolder
 
@@ -57,7 +58,7 @@ def refuse_untrained(folder: RunFolder, name: str) -> None:
 def seen_by(folder: RunFolder, version: dict[str, Any] | None = None) -> Seen:
     """The log, and the queries and later logs that a policy learned from; by default all."""
     seen, updates = _seen_in_log(folder), folder.history().updates
-    queries = folder.open_journal().sound if version is None or version["queries"] else []
+    queries = Journal.open(folder.journal).sound if version is None or version["queries"] else []
     if version is not None:
         queries = [query for query in queries if query.number <= version["queries"]]
         updates = updates[: version.get("updates", 0)]

@@ -129,7 +129,9 @@ def test_a_later_log_dates_a_change_and_the_policy_follows_it_there_and_back(pgo
 
 
 def test_the_estimate_holds_the_truth(pgo2, run):
-    estimate, policy = pgo2("evaluate", run, "--json").json["estimate"], load_policy(run)
+    first = write(run / "first.csv", 0, rows=900)  # one start, at 50 degrees
+    estimate = pgo2("evaluate", run, "--data", first, "--json").json["estimate"]
+    policy = load_policy(run)
     controller, heater, total = policy.controller(), Heater(3), 0.0
     last = None
     for step in range(80):

@@ -11,7 +11,7 @@ ROOT = Path(__file__).parents[2]
 
 
 @pytest.mark.slow
-def test_the_tutorial_runs_as_written_and_adapting_helps(tmp_path):
+def test_the_tutorial_runs_as_written_and_follows_the_fouling(tmp_path):
     for package in ("onnxruntime", "onnxscript"):
         pytest.importorskip(package)
     page = (ROOT / "docs/tutorial.md").read_text(encoding="utf-8")
@@ -30,8 +30,9 @@ def test_the_tutorial_runs_as_written_and_adapting_helps(tmp_path):
     )
     print(done.stdout)
     assert done.returncode == 0, done.stderr
-    assert "reward -30.9" in done.stdout
-    assert "Update from 40 queries accepted" in done.stdout
-    assert re.search(r"valve has 0\.(59|6[01]) of its old effect on level", done.stdout)
-    misses = dict(re.findall(r"(\w+): ([\d.]+) mm from the target", done.stdout))
-    assert float(misses["adapted"]) < 0.75 * float(misses["offline"])
+    assert "Update from april.csv accepted" in done.stdout
+    assert re.search(r"changed, since about 2026-04-1(0 23|1 00):", done.stdout)
+    assert re.search(r"TV101 has 0\.7[3-7] of its old effect on TT101", done.stdout)
+    assert "TT101" in (tmp_path / "report.html").read_text(encoding="utf-8")
+    miss = re.search(r"([\d.]+) degrees from the setpoint", done.stdout)
+    assert float(miss[1]) < 1  # the PI loop misses by over 2
