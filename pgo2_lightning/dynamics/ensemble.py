@@ -11,6 +11,7 @@ from pgo2_lightning.dynamics.networks import Dense, Residual
 from pgo2_lightning.dynamics.reward import Reward
 from pgo2_lightning.dynamics.steps import Layout, Steps
 from pgo2_lightning.dynamics.trend import Trend
+from pgo2_lightning.errors import UserError
 from pgo2_lightning.policies.tensor_files import read_tensors, write_tensors
 
 FORMAT = 1
@@ -112,8 +113,11 @@ class Ensemble(nn.Module):
     @classmethod
     def load(cls, path: Path) -> "Ensemble":
         content = read_tensors(path, FORMAT)
-        with torch.random.fork_rng(devices=[]):
-            model = cls(Layout(*content["layout"]), *content["networks"])
-        model.load_state_dict(content["weights"])
-        model.errors = content["errors"]
+        try:
+            with torch.random.fork_rng(devices=[]):
+                model = cls(Layout(*content["layout"]), *content["networks"])
+            model.load_state_dict(content["weights"])
+            model.errors = content["errors"]
+        except (KeyError, TypeError, RuntimeError) as error:
+            raise UserError(f"{path} does not fit the networks it describes: {error}") from error
         return model.requires_grad_(False)

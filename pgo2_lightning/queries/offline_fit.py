@@ -41,7 +41,7 @@ def improve_offline(
 def _weighed_in_ensemble(
     modelling: Modelling, policy: ConcavePolicy, run: Run, report: Report
 ) -> ConcavePolicy:
-    """Neither has yet run on the system, so in a trusted model half the usual margin will do."""
+    """Neither has yet run on the system, so half the usual margin will do."""
     simulator, steps, log = modelling.simulator(), modelling.policy_steps, modelling.log
     trusted, lags = simulator.distrust < 1, simulator.layout.lags
     trials = trials_in(simulator, simulator.wide.steps(modelling.rows), modelling.seed)
@@ -52,7 +52,7 @@ def _weighed_in_ensemble(
     if simulator.distrust < MOST_DISTRUST or modelling.limits.on_observations:
         run(fit := fit_in(modelling.simulator(), modelling, policy, policy, steps))
         compared = fit.compared_with(policy)
-        better = compared.passes(0.5 if trusted else 1) and fit.policy.is_finite()
+        better = compared.passes(0.5) and fit.policy.is_finite()
         report |= {"improved": better, "gain": compared.gain._asdict()}
         if modelling.limits.on_observations:
             report["breaches"] = compared.breaches if better else compared.old_breaches
