@@ -26,6 +26,7 @@ VERBS = (
     "limits",
     "rollback",
     "evaluate",
+    "report",
     "export",
     "benchmark",
     "trust",

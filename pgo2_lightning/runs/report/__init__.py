@@ -1,0 +1,1 @@
+"""A run on one page, for someone who does not know RL. Each section is plain data first."""

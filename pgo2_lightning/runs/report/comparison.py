@@ -1,0 +1,96 @@
+"""The policy against whatever controlled the system in the latest log."""
+
+from contextlib import suppress
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pgo2_lightning.data.episodes import episode_starts
+from pgo2_lightning.data.storage import log_digest
+from pgo2_lightning.data.transitions import Transitions
+from pgo2_lightning.errors import UserError
+from pgo2_lightning.evaluation.intervals import mean_return
+from pgo2_lightning.policies.batch import Batch
+from pgo2_lightning.policies.units import discounted_returns
+from pgo2_lightning.queries.later_log import select
+from pgo2_lightning.runs.evaluating import _FEW_STARTS, in_model
+from pgo2_lightning.runs.folder import OFFLINE
+from pgo2_lightning.runs.report.subject import Subject, file_names
+from pgo2_lightning.runs.updating import _taken, read_later
+
+
+def comparison(run: Subject) -> dict[str, Any]:
+    """`outcome` is better or worse only where the two intervals do not overlap."""
+    found: dict[str, Any] = dict.fromkeys(("estimate", "offline", "log", "later", "outcome"))
+    found |= {"breaches": None, "warnings": [], "simulated": _simulated(run)}
+    if not run.rewarded:
+        return found | {"reason": "the log has no reward, so nothing says what is better"}
+    if run.images:
+        return found | {"reason": "there is no model of images to try the policy in"}
+    later, update = _later(run), run.history.last_update
+    # Both are valued from the same starts, or they could not be compared.
+    gamma = run.units.value.gamma
+    starts = _with_starts(run.log if later is None else later, gamma)
+    found |= in_model(run.modelling, run.evidence, run.policy, starts)
+    del found["log_estimate"]
+    found |= {"log": _own_value(run.log, gamma), "ends": bool(starts.terminated.any())}
+    if found["estimate"] and run.history.current != OFFLINE:
+        found["offline"] = in_model(run.modelling, run.evidence, run.offline, starts)["estimate"]
+    if update is not None and later is not None:
+        found["later"] = _own_value(later, gamma) | {"source": file_names(update["source"])}
+    found["warnings"] = [
+        warning.replace(starts.source, file_names(starts.source)) for warning in found["warnings"]
+    ]
+    ours, theirs = found["estimate"], found["later"] or (not run.diagnosis.changed and found["log"])
+    if ours and theirs:
+        better, worse = ours["low"] > theirs["high"], ours["high"] < theirs["low"]
+        clear = (better or worse) and found["episodes"] > 1  # one start shows no spread
+        found["outcome"] = "unclear" if not clear else "better" if better else "worse"
+    return found
+
+
+def _own_value(log: Transitions, gamma: float) -> dict[str, Any]:
+    starts = episode_starts(_with_starts(log, gamma))
+    return asdict(mean_return(discounted_returns(log, gamma)[starts], gamma))
+
+
+def _with_starts(log: Transitions, gamma: float) -> Transitions:
+    """With a start every two horizons, if it has few: a month is not judged by its first hours."""
+    if len(episode_starts(log)) >= _FEW_STARTS or log.terminated.any():
+        return log
+    cuts = np.arange(1, len(log) + 1) % round(2 / (1 - gamma)) == 0
+    return replace(log, truncated=log.truncated | cuts)
+
+
+def _later(run: Subject) -> Transitions | None:
+    """The latest later log from the change on, if its file is still there as it was.
+
+    The rows that the run keeps are those where the actions varied most, so their rewards are no
+    fair sample.
+    """
+    update, kept, later = run.history.last_update, run.evidence.later, None
+    if update is None or kept is None:
+        return None
+    if len(kept) == update["rows"]:
+        return kept
+    with suppress(UserError, OSError):
+        if Path(update["source"]).exists() or "*" in update["source"]:
+            later = read_later(run.config, run.modelling, update["source"])
+    if later is None or log_digest(later) != update["digest"]:
+        return None
+    if not run.modelling.has_ensemble:
+        return later
+    since = select(run.logged, Batch.of(later, run.units)).since
+    return _taken(later, np.arange(since or 0, len(later)))
+
+
+def _simulated(run: Subject) -> list[dict[str, Any]]:
+    """The mean returns that training measured, in a run that has an environment."""
+    before, after = (run.results.get(phase, {}) for phase in ("offline", "online"))
+    now = after.get("starts", {}) if run.history.current != OFFLINE else {}
+    return [
+        {"starts": name, "offline": one["return"], "current": now.get(name, {}).get("return")}
+        for name, one in before.get("starts", {}).items()
+    ]

@@ -1,0 +1,121 @@
+"""A run, opened once for every section of its report. Nothing here writes to it."""
+
+import re
+from dataclasses import replace
+from functools import cached_property
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+from torch import Tensor
+
+from pgo2_lightning.dynamics.ensemble import Ensemble
+from pgo2_lightning.dynamics.simulator import Simulator
+from pgo2_lightning.errors import UserError
+from pgo2_lightning.policies.batch import Batch
+from pgo2_lightning.queries import diagnosis
+from pgo2_lightning.queries.acceptance import Diagnosis
+from pgo2_lightning.queries.correction import Corrected, too_wide
+from pgo2_lightning.queries.entries import Columns
+from pgo2_lightning.queries.evidence import FEWEST, Evidence, _as_rows
+from pgo2_lightning.queries.table_planner import TablePlanner
+from pgo2_lightning.runs.compose import load_config
+from pgo2_lightning.runs.folder import RunFolder
+from pgo2_lightning.runs.loading import open_evidence, open_model
+from pgo2_lightning.runs.policy_choice import choose_policy
+from pgo2_lightning.seeding import stream
+
+
+class Correction(NamedTuple):
+    simulator: Corrected
+    numbers: list[int]  # of the queries that it was fitted to
+    suspects: list[int]
+
+
+class Subject:
+    def __init__(self, folder: RunFolder) -> None:
+        self.folder, self.config = folder, load_config(folder.config)
+        self.history, self.journal = folder.history(), folder.open_journal()
+        self.results, self.evidence = folder.read_results(), open_evidence(folder)
+        self.columns = Columns.of(folder.read_spaces())
+        self.policy = choose_policy(folder, self.history.current)[1]
+        self.offline, self.modelling = open_model(folder, self.config)
+        self.log, self.units = self.modelling.log, self.modelling.units
+        self.names = diagnosis.Names.of(self.log, self.units)
+        self.images = len(self.units.state_shape) > 1
+        self.rewarded = bool(self.log.rewards.any())
+        try:
+            Ensemble.load(folder.dynamics)
+        except (UserError, OSError):  # a model that is fitted now must not be saved
+            self.modelling.path = None
+
+    def observations(self, contexts: Tensor) -> np.ndarray:
+        """In the user's units."""
+        mean, spread = self.units.mean, self.units.spread
+        return (contexts[..., : len(mean)] * spread + mean).numpy()
+
+    @cached_property
+    def logged(self) -> Simulator:
+        return self.modelling.simulator()
+
+    @cached_property
+    def present(self) -> Correction | None:
+        """Of the system as it is now, where the evidence is enough."""
+        if self.evidence.speaking:
+            return self.campaigns[-1] if self.campaigns else None
+        return self._corrected(self.evidence)
+
+    @cached_property
+    def campaigns(self) -> list[Correction]:
+        """One for the queries before each later log, since the system may have changed between."""
+        told = {update["queries"] for update in self.history.updates if not update["withdrawn"]}
+        parts = (
+            Evidence([query for query in self.journal.sound if first < query.number <= last])
+            for first, last in pairwise(sorted({0, *told, len(self.journal.queries)}))
+        )
+        return [found for part in parts if (found := self._corrected(part))]
+
+    @cached_property
+    def diagnosis(self) -> Diagnosis:
+        """From all that has been told, whether or not a policy has learned from it."""
+        if self.modelling.table is not None and self.evidence:
+            return self._diagnosis_by_table()
+        found = Diagnosis(suspects=[n for part in self.campaigns for n in part.suspects])
+        if self.present is None:
+            return found
+        corrected = self.present.simulator
+        changed = diagnosis.changed_columns(corrected, self.logged)
+        findings = diagnosis.findings(corrected, changed, self.units, self.names)
+        findings += diagnosis.changed_endings(corrected)
+        return replace(found, changed=bool(findings), findings=findings)
+
+    def _corrected(self, evidence: Evidence) -> Correction | None:
+        modelling, count, fitted = self.modelling, len(evidence), []
+        if not modelling.has_ensemble or count < FEWEST or too_wide(modelling.ensemble, count):
+            return None
+
+        def fit(rows: Batch) -> Corrected:
+            fitted[:] = rows.rows.tolist()
+            generator = stream(modelling.seed, "correction")
+            return Corrected(modelling.ensemble, modelling.rules, modelling.rows, rows, generator)
+
+        corrected, places = diagnosis.without_slips(fit, rows := evidence.rows(self.units))
+        return Correction(corrected, fitted[-len(corrected.asked) :], rows.rows[places].tolist())
+
+    def _diagnosis_by_table(self) -> Diagnosis:
+        config, evidence = self.config, self.evidence
+        parts = self.offline, config.online, config.seed, self.modelling.table, self.log, self.names
+        planner = TablePlanner(*parts)  # type: ignore[arg-type]  # it needs no concave critic
+        told = sum(query.number <= evidence.told_before for query in evidence.queries)
+        for place, query in enumerate([*evidence.queries, None]):
+            if place == told and evidence.later is not None:
+                planner.observe(evidence.later, evidence.told_before)
+            if query is not None:
+                planner.record(query, _as_rows([query], self.units))
+        return planner._diagnosis()
+
+
+def file_names(source: str) -> str:
+    """Of one path or a list, without the folders: the page is passed on to others."""
+    paths = source[1:-1].split(", ") if source.startswith("[") and source[-1] == "]" else [source]
+    return ", ".join(re.split(r"[/\\]", path.rstrip("/\\"))[-1] for path in paths)
