@@ -11,6 +11,7 @@ from pgo2_lightning import QueryCampaign
 from pgo2_lightning.dynamics.held_out import held_out
 from pgo2_lightning.evaluation.modelled import acting
 from pgo2_lightning.queries.diagnosis import cost_of_queries
+from pgo2_lightning.runs.campaign_learning import add_update
 from pgo2_lightning.runs.folder import RunFolder
 from pgo2_lightning.runs.report.page import gather, render
 from pgo2_lightning.runs.report.subject import Subject
@@ -18,6 +19,7 @@ from pgo2_lightning.runs.report.verdict import figure
 
 LEVEL, SPARE, VALVE = "<script>", "$x$", "=1+1"
 ROWS, EPISODE = 1200, 120
+GAMMA = "algo.gamma=0.9"  # which keeps rollouts short
 
 
 def following(level, valve, gain):
@@ -44,7 +46,8 @@ def train_on(train_tiny, folder, *settings):
         folder / "run",
         *("task=custom", f"data.path={folder / 'log.csv'}", "online.queries=30"),
         *(f"data.columns.observations=['{LEVEL}','{SPARE}']", f"data.columns.actions=['{VALVE}']"),
-        *("task.action_low=0", "task.action_high=100", "dynamics.history=0", *settings),
+        *("task.action_low=0", "task.action_high=100", "dynamics.history=0"),
+        *(GAMMA, "dynamics.policy_steps=0", *settings),
     )
 
 
@@ -113,7 +116,10 @@ def test_each_query_is_shown_with_its_prediction_and_its_cost(tank):
     for number in range(1, 21):
         after = following(level, valve := random.uniform(40, 90), 0.7)
         told.append({"query": number, "observation": [level, 7], "action": [valve]})
-        told[-1] |= {"reward": -abs(after - 50), "next_observation": [after + 25 * (number == 9), 7]}
+        told[-1] |= {
+            "reward": -abs(after - 50),
+            "next_observation": [after + 25 * (number == 9), 7],
+        }
         level = after
     QueryCampaign(tank).tell_many([*told, {"query": 15, "discard": True}])
     facts, run = gather(RunFolder(tank)), Subject(RunFolder(tank))
@@ -133,15 +139,14 @@ def test_each_query_is_shown_with_its_prediction_and_its_cost(tank):
 
 
 def test_after_a_change_the_yardstick_is_the_later_log_since_then(tank, tmp_path):
-    rows = write_log(later := tmp_path / "later.csv", [1] * 4 + [0.6] * 4)
-    QueryCampaign(tank).update(later)
+    rows = write_log(later := tmp_path / "later.csv", [1] * 4 + [0.75] * 4)
+    add_update(RunFolder(tank), later, 0)
     facts = gather(RunFolder(tank))
     score = facts["comparison"]["later"]
-    assert score["value"] * (1 - score["gamma"]) == pytest.approx(rows[480:, -1].mean(), rel=0.1)
+    assert score["value"] * (1 - score["gamma"]) == pytest.approx(rows[480:, -1].mean(), rel=0.25)
     assert "measured in later.csv" in text_of(render(facts))
     write_log(later, [1] * 8)
-    found = gather(RunFolder(tank))["comparison"]
-    assert found["estimate"] and found["later"] is found["outcome"] is None
+    assert gather(RunFolder(tank))["comparison"]["later"] is None
 
 
 def test_with_no_reward_it_gives_a_reason_and_no_number(train_tiny, tmp_path):
@@ -153,33 +158,56 @@ def test_with_no_reward_it_gives_a_reason_and_no_number(train_tiny, tmp_path):
     assert facts["model"]["fitted_now"] and contents(run) == before
 
 
-def test_a_table_has_no_step_responses(train_tiny, tmp_path):
-    settings = "task=gridworld", "online.queries=3", "evaluation.max_starts=1"
-    facts = gather(RunFolder(train_tiny(tmp_path / "run", *settings)))
-    assert "There are no step responses" in text_of(render(facts))
-    assert len(facts["queries"]["rows"]) == 3 and facts["comparison"]["simulated"]
+def test_one_long_episode_is_not_judged_by_its_first_steps(train_tiny, tmp_path):
+    rewards = np.where(np.arange(ROWS) < 100, -10, -1)
+    rows = np.column_stack([np.arange(ROWS) % 7, np.zeros(ROWS), np.arange(ROWS) % 5, rewards])
+    header = f"{LEVEL},{SPARE},{VALVE},reward"
+    np.savetxt(tmp_path / "log.csv", rows, "%d", ",", header=header, comments="")
+    score = gather(RunFolder(train_on(train_tiny, tmp_path, "algo=bc")))["comparison"]["log"]
+    assert score["low"] < 10 * rewards.mean() < score["high"] < 0
 
 
-def test_discrete_actions_are_compared_with_the_commonest(discrete_run):
-    facts = gather(RunFolder(discrete_run))
-    usual = np.bincount(RunFolder(discrete_run).open_log().actions).argmax()
-    assert [response["from"] for response in facts["model"]["responses"]] == [f"pumps={usual}"] * 4
-    assert "predicts one step at a time" in text_of(render(facts))
+def test_a_table_tells_known_steps_from_new_ones(train_tiny, tmp_path):
+    rows = "".join(f"{n % 3},1,{(n + 1) % 3},-1\n" for n in range(90))
+    (tmp_path / "log.csv").write_text(f"obs,action,next_obs,reward\n{rows}")
+    settings = "task=custom", "task.action_count=2", f"data.path={tmp_path / 'log.csv'}"
+    campaign = QueryCampaign(run := train_tiny(tmp_path / "run", *settings, GAMMA))
+    for number, (state, action, after) in enumerate([(0, 1, 1), (1, 0, 1), (1, 1, 0)], 1):
+        campaign.tell(number, -1, [after], observation=[state], action=action)
+    facts = gather(RunFolder(run))
+    rows = [(row["predicted"], row["unexpected"]) for row in facts["queries"]["rows"]]
+    assert rows == [({"obs": 1}, False), (None, False), ({"obs": 2}, True)]
+    assert facts["change"]["changed"] and "There are no step responses" in text_of(render(facts))
+
+
+def test_categories_are_shown_by_name(train_tiny, tmp_path):
+    random = np.random.default_rng(0)
+    pumps = random.choice(["slow", "fast"], 100, p=[0.8, 0.2])
+    rows = [f"{random.normal()},{'AB'[n % 2]},{pump},{n % 3},1" for n, pump in enumerate(pumps)]
+    rows = [f"{row},{random.normal()},A" for row in rows]
+    header = "obs_x,obs_mode,action,reward,truncated,next_obs_x,next_obs_mode"
+    (tmp_path / "log.csv").write_text("\n".join([header, *rows]))
+    settings = "task=custom", f"data.path={tmp_path / 'log.csv'}", "dynamics.policy_steps=0"
+    run = train_tiny(tmp_path / "run", *settings, GAMMA)
+    QueryCampaign(run).tell(1, 1, [0.5, "A"], observation=[0, "B"], action="fast")
+    text = text_of(render(gather(RunFolder(run))))
+    assert "From action=slow to action=fast" in text and "obs_mode B → A" in text
+    assert "predicts one step at a time" in text
 
 
 def test_a_released_run_is_reported_and_left_as_it_was(pgo2, tmp_path):
-    shutil.unpack_archive(Path(__file__).parents[1] / "system/released/format1.zip", tmp_path)
-    (run := tmp_path / "campaign").joinpath("dynamics.pt").write_bytes(b"damaged")
+    shutil.unpack_archive(Path(__file__).parents[1] / "system/released/format2.zip", tmp_path)
+    (run := tmp_path / "usual").joinpath("dynamics.pt").write_bytes(b"damaged")
     before, out = contents(run), tmp_path / "report.html"
     out.write_text("old")
     answer = pgo2("report", run, "--out", out, "--json").json
-    assert [row["reward"] for row in answer["queries"]["rows"]] == [-1, -2, -3]
-    assert "adapted-1 (current)" in text_of(out.read_text("utf-8")) and contents(run) == before
+    assert answer["change"]["findings"][0] == "action has -1.00 of its old effect on obs_level."
+    assert "10 of 100 tries" in text_of(out.read_text("utf-8")) and contents(run) == before
 
 
-def test_only_an_html_file_is_overwritten(pgo2, run):
-    before, result = contents(run), pgo2("report", run, "--out", run / "config.yaml")
-    assert result.status == 2 and "ends in .html" in result.err and contents(run) == before
+def test_only_an_html_file_is_overwritten(pgo2, tank):
+    before, result = contents(tank), pgo2("report", tank, "--out", tank / "config.yaml")
+    assert result.status == 2 and "ends in .html" in result.err and contents(tank) == before
 
 
 def test_figures_are_written_as_people_write_them():

@@ -35,6 +35,7 @@ def comparison(run: Subject) -> dict[str, Any]:
     starts = _with_starts(run.log if later is None else later, gamma)
     found |= in_model(run.modelling, run.evidence, run.policy, starts)
     del found["log_estimate"]
+    found["corrected"] = run.diagnosis.changed is not None
     found |= {"log": _own_value(run.log, gamma), "ends": bool(starts.terminated.any())}
     if found["estimate"] and run.history.current != OFFLINE:
         found["offline"] = in_model(run.modelling, run.evidence, run.offline, starts)["estimate"]

@@ -53,9 +53,7 @@ def gather(folder: RunFolder) -> dict[str, Any]:
 
 
 def render(facts: dict[str, Any]) -> str:
-    environment = Environment(
-        autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
-    )
+    environment = Environment(autoescape=True, undefined=StrictUndefined)
     environment.filters |= {"figure": figure, "interval": interval, "counted": counted}
     template = files(__package__).joinpath("page.html").read_text(encoding="utf-8")
-    return environment.from_string(template).render(facts, charts=charts)
+    return environment.from_string(template).render(facts, charts=charts).lstrip()

@@ -13,6 +13,7 @@ from pgo2_lightning.dynamics.simulator import Simulator
 from pgo2_lightning.runs.report.subject import Subject
 
 _LONGEST, _SHORTEST = 40, 5  # steps
+_VISIBLE = 0.05  # standard deviations
 _STRETCHES, _STARTS = 200, 64
 _MOST_STRETCHES, _MOST_COLUMNS, _MOST_ACTIONS = 3, 6, 4  # that are drawn
 
@@ -31,6 +32,7 @@ def model(run: Subject) -> dict[str, Any]:
         "fitted_now": run.modelling.path is None,
         "trusted": run.logged.distrust < 1,
         "columns": len(moved),
+        "categories": any(column.values for column in run.columns.codebook.observations),
         "held_out": _held_out(run, drawn),
         "more_actions": len(responses[_MOST_ACTIONS:]),
         "responses": [
@@ -121,7 +123,10 @@ def _held_out(run: Subject, drawn: np.ndarray) -> dict[str, Any] | None:
 
 
 def _step_responses(run: Subject) -> list[dict[str, Any]]:
-    """What one action adds, held for a while, to holding another: (members, steps, columns)."""
+    """What holding one action adds to holding another: (members, steps, columns).
+
+    It is the median over starts, since some run into the edge of what the model knows.
+    """
     steps, units = run.logged.layout.steps(run.modelling.rows), run.units
     steps = steps[torch.from_numpy(_spaced(np.arange(len(steps)), _STARTS))]
     length = int(np.clip(episode_lengths(run.log).max(), _SHORTEST, _LONGEST))
@@ -145,7 +150,10 @@ def _step_responses(run: Subject) -> list[dict[str, Any]]:
 
     return [
         {"action": run.names.actions[action], "from": usual, "size": size}
-        | {key: (held(one, after) - held(one, before)).mean(2) for key, one in simulators.items()}
+        | {
+            key: np.median(held(one, after) - held(one, before), 2)
+            for key, one in simulators.items()
+        }
         for action, usual, size, before, after in changes
     ]
 
@@ -153,10 +161,10 @@ def _step_responses(run: Subject) -> list[dict[str, Any]]:
 def _response(run: Subject, response: dict[str, Any], column: int) -> dict[str, Any]:
     """The band spans the members."""
     curves = {key: response[key][..., column] for key in ("logged", "now") if key in response}
-    largest = max(np.abs(curve.mean(0)).max() for curve in curves.values())
+    agreed = max(max(x.min(0).max(), -x.max(0).min()) for x in curves.values())
     return {
         "name": run.names.observations[column],
-        "moves": bool(largest > 0.05 * float(run.units.spread[column])),
+        "moves": bool(agreed > _VISIBLE * float(run.units.spread[column])),
         "curves": {
             key: {"mean": x.mean(0).tolist(), "low": x.min(0).tolist(), "high": x.max(0).tolist()}
             for key, x in curves.items()

@@ -48,6 +48,8 @@ class Subject:
             Ensemble.load(folder.dynamics)
         except (UserError, OSError):  # a model that is fitted now must not be saved
             self.modelling.path = None
+        # Each estimate would fit the correction again, which takes a minute with 50 columns.
+        self.modelling.present = self._now  # type: ignore[method-assign]
 
     def observations(self, contexts: Tensor) -> np.ndarray:
         """In the user's units."""
@@ -62,7 +64,8 @@ class Subject:
     def present(self) -> Correction | None:
         """Of the system as it is now, where the evidence is enough."""
         if self.evidence.speaking:
-            return self.campaigns[-1] if self.campaigns else None
+            told = self.evidence.told_before
+            return next((part for part in self.campaigns if part.numbers[0] > told), None)
         return self._corrected(self.evidence)
 
     @cached_property
@@ -88,6 +91,10 @@ class Subject:
         findings = diagnosis.findings(corrected, changed, self.units, self.names)
         findings += diagnosis.changed_endings(corrected)
         return replace(found, changed=bool(findings), findings=findings)
+
+    def _now(self, evidence: Evidence) -> Simulator:
+        assert evidence is self.evidence
+        return self.present.simulator if self.present else self.logged
 
     def _corrected(self, evidence: Evidence) -> Correction | None:
         modelling, count, fitted = self.modelling, len(evidence), []

@@ -73,7 +73,7 @@ def unknowns(facts: dict[str, Any]) -> list[str]:
     found, model, asked = facts["comparison"], facts["model"], facts["queries"]
     tested = bool(asked["used"] or facts["data"]["later"])
     doubts = {
-        "How the policy does on the real system. No score here comes from running it there, so "
+        "How the policy does on the real system. A model cannot show that, so "
         "begin with a supervised trial.": True,
         "Whether the system still behaves as it did in the log. No try and no later log has "
         "tested that.": not tested,
