@@ -130,7 +130,7 @@ def _step_responses(run: Subject) -> list[dict[str, Any]]:
     steps, units = run.logged.layout.steps(run.modelling.rows), run.units
     steps = steps[torch.from_numpy(_spaced(np.arange(len(steps)), _STARTS))]
     length = int(np.clip(episode_lengths(run.log).max(), _SHORTEST, _LONGEST))
-    each, changes = torch.eye(units.action_size), []
+    each, changes = torch.eye(units.action_size), list[tuple[Any, ...]]()
     if units.discrete:
         order = run.modelling.rows.actions.sum(0).argsort(descending=True, stable=True).tolist()
         for other in order[1:] or order:

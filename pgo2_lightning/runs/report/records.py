@@ -46,16 +46,20 @@ def _columns(run: Subject) -> list[dict[str, Any]]:
     """The range of each in the log, or its categories."""
     log, columns, book = run.log, run.columns, run.columns.codebook
     numbers = {"reward": {"reward": log.rewards} if run.rewarded else {}}
-    numbers["action"] = dict(zip(columns.action_names, log.actions.reshape(len(log), -1).T))  # noqa: B905
+    numbers["action"] = dict(
+        zip(columns.action_names, log.actions.reshape(len(log), -1).T, strict=True)
+    )
     names = {"action": columns.users_action_names, "reward": tuple(numbers["reward"])}
     if not run.images:
-        numbers["observation"] = dict(zip(columns.observation_names, log.observations.T))  # noqa: B905
+        numbers["observation"] = dict(
+            zip(columns.observation_names, log.observations.T, strict=True)
+        )
         names["observation"] = columns.users_observation_names
     categories = {one.name: list(one.values) for one in book.observations + book.actions}
     found = []
     for part in ("action", "observation", "reward"):
         for name in names.get(part, ()):
-            column = {"name": name, "part": part, "values": categories.get(name) or None}
+            column = dict[str, Any](name=name, part=part, values=categories.get(name) or None)
             if not column["values"]:
                 cells = numbers[part][name]
                 column |= {"low": float(cells.min()), "high": float(cells.max())}

@@ -97,7 +97,7 @@ class Subject:
         return self.present.simulator if self.present else self.logged
 
     def _corrected(self, evidence: Evidence) -> Correction | None:
-        modelling, count, fitted = self.modelling, len(evidence), []
+        modelling, count, fitted = self.modelling, len(evidence), list[int]()
         if not modelling.has_ensemble or count < FEWEST or too_wide(modelling.ensemble, count):
             return None
 

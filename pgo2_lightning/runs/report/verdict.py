@@ -27,7 +27,7 @@ def figure(value: Any, digits: int = 4) -> str:
 
 def interval(estimate: dict[str, float]) -> str:
     value, low, high = (figure(estimate[key], 3) for key in ("value", "low", "high"))
-    return f"{value} ({low} to {high})"
+    return f"{value} ({low} to {high})" if low != high else f"{value} (no spread was measured)"
 
 
 def verdict(facts: dict[str, Any]) -> dict[str, Any]:
