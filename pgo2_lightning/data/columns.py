@@ -47,7 +47,7 @@ _LONG = {
     "value": "value val reading measurement",
 }
 # Other ways to name a next observation: RLlib's, and the textbooks'.
-_NEXT = ("new_{}", "{}_prime", "{}'", "{}_tp1")
+NEXT_NAMES = ("new_{}", "{}_prime", "{}'", "{}_tp1")
 _REQUIRED = {
     "observations": "obs_*, observation_* or state_*",
     "actions": "action or action_*",
@@ -224,7 +224,7 @@ def _successors(
         return [by_key[plain(names[index])] for index in observed]
     spare = {plain(names[index]): index for index in free}
     stems = [plain(names[index]) for index in observed]
-    for pattern in (*_NEXT, "{}p") if stems == ["s"] else _NEXT:
+    for pattern in (*NEXT_NAMES, "{}p") if stems == ["s"] else NEXT_NAMES:
         if all(pattern.format(stem) in spare for stem in stems):
             return [spare[pattern.format(stem)] for stem in stems]
     strays = [key for key in by_key if key.split("_")[0] in _FAMILIES["observations"]]

@@ -19,7 +19,7 @@ from pgo2_lightning.policies.units import Units
 from pgo2_lightning.seeding import derive_seed
 
 _BATCH, _RATE = 256, 6e-3
-_MOST_ROWS = 300_000
+MOST_ROWS = 300_000
 _LAGS, _MOST_HISTORY = (1, 2, 4, 8), 128  # steps, and numbers
 # History must cut some column's error by this share, and by this part of its typical step, and
 # must leave the error at many steps no worse.
@@ -39,7 +39,7 @@ def fit_ensemble(
 ) -> Ensemble:
     """On the CPU, and a function of its arguments alone."""
     units = rules.units
-    stretches = torch.arange(len(log)) // 1000 % (len(log) // _MOST_ROWS + 1) == 0
+    stretches = torch.arange(len(log)) // 1000 % (len(log) // MOST_ROWS + 1) == 0
     log = log[stretches.nonzero()[:, 0]]
 
     def changes(lags: int, members: int, updates: int) -> Ensemble:

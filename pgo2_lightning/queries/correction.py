@@ -50,6 +50,7 @@ class Corrected(Simulator):
     ) -> None:
         super().__init__(model, log, queries, rules)
         self.steps = steps = model.layout.steps(queries)[-MOST_QUERIES:]
+        self.numbers: list[int] = queries.rows[-MOST_QUERIES:].tolist()  # of those queries
         self.asked, units = self.wide.steps(queries)[-MOST_QUERIES:], rules.units
         self._embed, self.unit = embed or self.places, units.value.reward_spread
         self._mean_reward = log.rewards.mean()

@@ -37,7 +37,7 @@ class Evidence:
 
     def rows(self, units: Units) -> Batch:
         if speaking := self.speaking:
-            return _as_rows(speaking, units)
+            return as_rows(speaking, units)
         assert self.later is not None
         return _varied(Batch.of(self.later, units), units)
 
@@ -60,10 +60,10 @@ class Evidence:
         way = [] if last is None or last.truncated else self.queries[: self.queries.index(last) + 1]
         way = [way[place] for place in chain(*trails(way))][-lags - 1 :]
         state, action = observation.tolist(), units.user_action(torch.zeros(units.action_size))
-        return _as_rows([*way, Query(0, state, action.tolist(), 0.0, state)], units)
+        return as_rows([*way, Query(0, state, action.tolist(), 0.0, state)], units)
 
 
-def _as_rows(queries: list[Query], units: Units) -> Batch:
+def as_rows(queries: list[Query], units: Units) -> Batch:
     states, following = (
         units.state(torch.tensor([getattr(query, name) for query in queries], dtype=torch.float32))
         for name in ("observation", "next_observation")

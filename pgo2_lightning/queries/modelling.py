@@ -46,6 +46,7 @@ class Modelling:
     ) -> None:
         self.log, self.config, self.seed, self.path = log, config, seed, path
         self.units, self.formula = copy.deepcopy(policy.units).cpu(), formula
+        self.saves = True  # a model that it has to fit
         self.limits, self._history = policy.guard.limits, policy.model.history
         self.updates = config.steps or min(offline_steps, _MOST_UPDATES)
         self.policy_steps = (
@@ -75,7 +76,7 @@ class Modelling:
         if model is None:
             rules = Rules(self.units, formula=self.formula)
             model = fit_ensemble(self.rows, rules, self.config, self.updates, self.seed)
-            if self.path is not None and ranks.index() == 0:
+            if self.path is not None and self.saves and ranks.index() == 0:
                 with suppress(OSError):
                     model.save(self.path)
         if self.formula is not None:  # which need not be the one that it was fitted beside

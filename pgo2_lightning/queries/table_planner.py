@@ -88,7 +88,7 @@ class TablePlanner(Planner):
         self, policy: ConcavePolicy, current: ConcavePolicy, run: Run, new_limits: bool = False
     ) -> Candidate:
         candidate, verdict = self.distil(policy, table_targets(self.graph, self.offline), run)
-        verdict = replace(verdict, diagnosis=self._diagnosis())
+        verdict = replace(verdict, diagnosis=self.diagnosis_so_far())
         if not verdict.accepted:
             return candidate, verdict
         gains = policy_values(self.graph, candidate) - policy_values(self.graph, current)
@@ -101,7 +101,7 @@ class TablePlanner(Planner):
         gain = Gain(value, min(value, sure), max(value, sure))
         return candidate, replace(verdict, accepted=value > 0, reason=reason, gain=gain)
 
-    def _diagnosis(self) -> Diagnosis:
+    def diagnosis_so_far(self) -> Diagnosis:
         graph, findings = self.graph, []
         for edge in filter(graph.contradicts_log, self.observed | dict(self.taken)):
             after = graph.successors[edge]

@@ -144,7 +144,13 @@ class QueryCampaign:
 
         rows = read_tries(path, self._columns, self._folder.setting("data", {}))
         told = len(self._folder.open_journal().queries)
-        flags = [{"correct": correct and row["query"] <= told, "confirm": confirm} for row in rows]
+        flags = [
+            {
+                "correct": correct and row["query"] <= told and not row.get("discard"),
+                "confirm": confirm,
+            }
+            for row in rows
+        ]
         return self.tell_many([row | more for row, more in zip(rows, flags, strict=True)])
 
     def status(self) -> Status:

@@ -8,8 +8,9 @@ import numpy as np
 import torch
 
 from pgo2_lightning.data.concerns import doubtful_ends
-from pgo2_lightning.data.episodes import episode_lengths, episode_starts
+from pgo2_lightning.data.episodes import episode_starts
 from pgo2_lightning.data.transitions import Transitions
+from pgo2_lightning.dynamics.simulator import Simulator
 from pgo2_lightning.errors import Unsuited, UserError
 from pgo2_lightning.evaluation.config import ASKED_EPISODES
 from pgo2_lightning.evaluation.fitted_q import FittedQ
@@ -22,6 +23,7 @@ from pgo2_lightning.networks.encoders import is_image
 from pgo2_lightning.policies.batch import Batch
 from pgo2_lightning.policies.policy import Policy
 from pgo2_lightning.policies.units import discounted_returns
+from pgo2_lightning.queries.correction import Corrected
 from pgo2_lightning.queries.evidence import FEWEST, Evidence
 from pgo2_lightning.queries.modelling import Modelling
 from pgo2_lightning.runs.compose import load_config
@@ -34,7 +36,6 @@ from pgo2_lightning.seeding import stream
 
 _OUTSIDE_LIMIT = 0.1  # from this chance of leaving the log on, it cannot tell
 _FEW_STARTS = 10
-_BEGINS_AGAIN = 1000  # rows, after which an episode counts as a new one
 _DECAYS = {"lsmc": 1.0, "lstd": 0.0, "lstd-lambda": 0.7}  # each method's λ
 
 
@@ -67,7 +68,7 @@ def evaluate_run(
     if is_image(policy.units.state_shape):
         raise Unsuited("A log of images gives no estimate: use --method rollouts.")
     modelling = open_modelling(folder, config, folder.open_log(), policy)
-    modelling.path = folder.dynamics if folder.dynamics.exists() else None
+    modelling.saves = False
     log, evidence = modelling.log, open_evidence(folder)
     if data is not None:
         log = read_later(config, modelling, data)
@@ -80,7 +81,9 @@ def evaluate_run(
     if method == "model":
         if data is not None:
             evidence = Evidence(later=lessons_of(log, modelling)[0])
-        return report | in_model(modelling, evidence, policy, log)
+        enough = modelling.has_ensemble and len(evidence) >= FEWEST
+        present = modelling.present(evidence) if enough else None
+        return report | in_model(modelling, evidence, policy, log, present)
     if policy.lags or policy.guard.rate_limited:
         reason = f"{method} cannot follow a policy that reads its last action or its history"
         return report | {"estimate": None, "reason": reason, "warnings": []}
@@ -104,17 +107,19 @@ def evaluate_run(
 
 
 def in_model(
-    modelling: Modelling, evidence: Evidence, policy: Policy, log: Transitions
+    modelling: Modelling,
+    evidence: Evidence,
+    policy: Policy,
+    log: Transitions,
+    present: Simulator | None,
 ) -> dict[str, Any]:
-    """From that log's starts, on the system as the evidence shows it to be now."""
-    ages = np.arange(len(log)) - np.repeat(episode_starts(log), episode_lengths(log))
-    starts, gamma = np.flatnonzero(ages % _BEGINS_AGAIN == 0), policy.units.value.gamma
+    """From that log's starts, in the table with the evidence, or else in the `present` ensemble."""
+    starts = _starts(log, policy.units.value.gamma)
     if modelling.table is not None:
         corrected, steps = bool(evidence), evidence.steps()
         found = estimate_in_table(modelling.table, steps, policy, log.observations[starts])
     else:
-        corrected = len(evidence) >= FEWEST
-        simulator = modelling.present(evidence) if corrected else modelling.simulator()
+        corrected, simulator = isinstance(present, Corrected), present or modelling.simulator()
         logged = simulator.wide.steps(Batch.of(log, modelling.units))
         writer = simulator.model if log is modelling.log else simulator
         hidden = torch.zeros(0, len(starts), simulator.layout.modelled)
@@ -127,10 +132,23 @@ def in_model(
         "corrected": corrected,
         "estimate": found.estimate and asdict(found.estimate),
         "reason": found.reason,
-        "log_estimate": asdict(mean_return(discounted_returns(log, gamma)[starts], gamma)),
+        "log_estimate": own_value(log, policy.units.value.gamma),
         "breaches": found.breaches if modelling.limits.on_observations else None,
         "warnings": _doubts(log, len(starts)),
     }
+
+
+def own_value(log: Transitions, gamma: float) -> dict[str, Any]:
+    """What its controller earned."""
+    return asdict(mean_return(discounted_returns(log, gamma)[_starts(log, gamma)], gamma))
+
+
+def _starts(log: Transitions, gamma: float) -> np.ndarray:
+    """One every two horizons, if it has few: a month is not to be judged by its first hours."""
+    starts = episode_starts(log)
+    if len(starts) >= _FEW_STARTS or log.terminated.any():
+        return starts
+    return np.union1d(starts, np.arange(0, len(log), round(2 / (1 - gamma))))
 
 
 def _by_rollouts(policy: Policy, config: Config, folder: RunFolder) -> dict[str, Any]:

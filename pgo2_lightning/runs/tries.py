@@ -15,14 +15,14 @@ import pyarrow as pa
 from python_calamine import CalamineError, CalamineWorkbook
 
 from pgo2_lightning.data.codebook import Column
-from pgo2_lightning.data.columns import _NEXT, plain
+from pgo2_lightning.data.columns import NEXT_NAMES, plain
 from pgo2_lightning.data.limits import MAX_WORKBOOK_BYTES, check_bytes
 from pgo2_lightning.data.readers import records
 from pgo2_lightning.data.readers.cells import find_decimal_mark, read_cells
 from pgo2_lightning.data.readers.damage import refusing_damage
 from pgo2_lightning.data.readers.records import Header, read_blocks
-from pgo2_lightning.data.readers.text import _MARKS, _encoding
-from pgo2_lightning.data.readers.workbook import _as_text
+from pgo2_lightning.data.readers.text import DECIMAL_MARKS, encoding_of
+from pgo2_lightning.data.readers.workbook import as_text
 from pgo2_lightning.errors import UserError
 from pgo2_lightning.queries.entries import Columns
 
@@ -51,7 +51,7 @@ def read_tries(
     spellings, tries, origins = _spellings(columns, data), {}, dict[int, str]()
     for source, text, header in _tables(Path(path), data):
         table = _Table(source, text, header, _places(header.names, spellings, source), columns)
-        for row, told in table.tries(_MARKS.get(data.get("decimal"))):
+        for row, told in table.tries(DECIMAL_MARKS.get(data.get("decimal"))):
             where, query = f"{source}, row {row}", told["query"]
             if query in origins:
                 raise UserError(f"Query {query} is there twice: {origins[query]}, and {where}.")
@@ -71,24 +71,24 @@ def _tables(path: Path, data: Mapping[str, Any]) -> Iterator[tuple[str, io.Strin
         texts, separators = _sheets(path), [","]
     else:
         texts = {str(path): _decoded(path, data.get("encoding"))}
-        separators = records._separators(None) + records._separators(data.get("separator"))
+        separators = records.separators_for(None) + records.separators_for(data.get("separator"))
     for source, text in texts.items():
-        lines = list(islice(text, records._HEADER_LINES))
+        lines = list(islice(text, records.HEADER_LINES))
         headers = [
             (row, end, separator, names)
-            for row, end, separator, names in records._candidates(lines, separators)
+            for row, end, separator, names in records.header_candidates(lines, separators)
             if "query" in map(_key, names) and sum(map(bool, names)) > 1
         ]
         if headers:
             row, end, separator, names = max(headers, key=lambda h: (sum(map(bool, h[3])), -h[0]))
             text.seek(sum(map(len, lines[:end])))
-            units = records._units(lines[end:], separator)
+            units = records.unit_rows(lines[end:], separator)
             yield source, text, Header(names, {}, separator, row, units)
 
 
 def _decoded(path: Path, stated: str | None) -> io.StringIO:
     content = path.read_bytes()
-    encoding = _encoding(content) or "utf-8"
+    encoding = encoding_of(content) or "utf-8"
     encoding = encoding if encoding.startswith("utf") else stated or encoding
     with refusing_damage(path, f"{encoding} text"):
         return io.StringIO(content.decode(encoding).lstrip("\ufeff"), newline=None)
@@ -101,7 +101,7 @@ def _sheets(path: Path) -> dict[str, io.StringIO]:
         check_bytes(f"{path}, unpacked,", size, MAX_WORKBOOK_BYTES)
         with CalamineWorkbook.from_path(path) as book:
             return {
-                f"{path}, sheet {name}": _as_text(
+                f"{path}, sheet {name}": as_text(
                     book.get_sheet_by_name(name).to_python(skip_empty_area=False)
                 )
                 for name in book.sheet_names
@@ -112,7 +112,7 @@ def _spellings(columns: Columns, data: Mapping[str, Any]) -> dict[str, dict[str,
     """For each argument and each of its values, the headers that give it, the usual one first."""
     logged, observed = data.get("columns") or {}, columns.users_observation_names
     following = {
-        name: [pattern.format(name) for pattern in ("next_{}", *_NEXT)] for name in observed
+        name: [pattern.format(name) for pattern in ("next_{}", *NEXT_NAMES)] for name in observed
     }
     if len(own := logged.get("next_observations") or ()) == len(observed):
         for name, spelling in zip(observed, own, strict=True):

@@ -32,10 +32,10 @@ def lessons_of(later: Transitions, modelling: Modelling) -> tuple[Transitions, s
     if modelling.table is not None:  # the last outcome of each state and action
         pairs = np.column_stack([later.observations, later.actions])[::-1]
         lasts = len(later) - 1 - np.unique(pairs, axis=0, return_index=True)[1]
-        return _taken(later, np.sort(lasts)), None
+        return rows_of(later, np.sort(lasts)), None
     rows, since = select(modelling.simulator(), Batch.of(later, modelling.units))
     if since is None:
-        return _taken(later, rows.numpy()), None
+        return rows_of(later, rows.numpy()), None
     when = f"row {since if later.source_rows is None else later.source_rows[since]}"
     if later.times is not None:
         time = later.times[since]
@@ -43,7 +43,7 @@ def lessons_of(later: Transitions, modelling: Modelling) -> tuple[Transitions, s
             np.datetime_as_string(time, "m").replace("T", " ") if time.dtype.kind == "M" else time
         )
         when = f"{time} ({when})"
-    return _taken(later, rows.numpy()), f"about {when}" if since else f"{when}, the first"
+    return rows_of(later, rows.numpy()), f"about {when}" if since else f"{when}, the first"
 
 
 def store(later: Transitions, modelling: Modelling, path: Any, told: int) -> dict[str, Any]:
@@ -61,6 +61,6 @@ def store(later: Transitions, modelling: Modelling, path: Any, told: int) -> dic
     }
 
 
-def _taken(log: Transitions, rows: np.ndarray) -> Transitions:
+def rows_of(log: Transitions, rows: np.ndarray) -> Transitions:
     columns = {field.name: getattr(log, field.name) for field in fields(log)}
     return replace(log, **{k: v[rows] for k, v in columns.items() if isinstance(v, np.ndarray)})

@@ -9,6 +9,7 @@ import torch
 
 from pgo2_lightning import QueryCampaign, UserError, load_policy
 from pgo2_lightning.cli.main import main
+from pgo2_lightning.data.storage import open_log
 
 GOAL = "-abs(next_temp - 60) - 0.02 * abs(valve - previous_valve)"
 SETTINGS = """task=custom task.action_low=0 task.action_high=100 data.columns.observations=temp
@@ -129,16 +130,22 @@ def test_a_later_log_dates_a_change_and_the_policy_follows_it_there_and_back(pgo
 
 
 def test_the_estimate_holds_the_truth(pgo2, run):
-    first = write(run / "first.csv", 0, rows=900)  # one start, at 50 degrees
-    estimate = pgo2("evaluate", run, "--data", first, "--json").json["estimate"]
-    policy = load_policy(run)
-    controller, heater, total = policy.controller(), Heater(3), 0.0
-    last = None
-    for step in range(80):
-        valve = controller.step([heater.temp])[0]
-        moved, last = abs(valve - (60 if last is None else last)), valve
-        total -= 0.9**step * (abs(heater.step(valve) - 60) + 0.02 * moved)
-    assert estimate["low"] < total < estimate["high"] < estimate["low"] + abs(total)
+    report, policy, totals = pgo2("evaluate", run, "--json").json, load_policy(run), []
+    log = open_log(run / "log.npz")
+    for row in range(20, len(log), 60):  # one long episode is judged from starts all along it
+        heater, past = (
+            Heater(row),
+            [(log.observations[k], log.actions[k]) for k in range(row - 8, row)],
+        )
+        heater.temp, heater.valve = float(log.observations[row, 0]), float(past[-1][1][0])
+        controller, total = policy.controller(), 0.0
+        controller.remember(past)
+        for step in range(45):
+            last, valve = heater.valve, controller.step([heater.temp])[0]
+            total -= 0.9**step * (abs(heater.step(valve) - 60) + 0.02 * abs(valve - last))
+        totals.append(total)
+    estimate = report["estimate"]
+    assert report["log_estimate"]["high"] < estimate["low"] < np.mean(totals) < estimate["high"]
 
 
 def test_a_limit_below_the_goal_holds_for_the_policy_and_for_queries(pgo2, run):

@@ -20,7 +20,7 @@ from pgo2_lightning.data.limits import MAX_LINE_CHARACTERS, check_size
 from pgo2_lightning.errors import UserError
 
 _SEPARATORS = {"comma": ",", "semicolon": ";", "tab": "\t", "pipe": "|"}
-_HEADER_LINES = 100
+HEADER_LINES = 100
 _UNIT_ROWS = 3
 _PADDING = " \t\ufeff\u00a0"
 _FIGURE = re.compile(r"[(+\-−]?[.,]?\d[\d\s.,:/eETZ+\-]*[)%]?|\d.*\d:\d\d.*")  # or a date
@@ -46,12 +46,12 @@ class Block:
 
 def read_header(file: TextIO, config: DataConfig, source: str, between: str = "") -> Header:
     """The first row that names observations and actions. `file` is left just below it."""
-    lines = [line.lstrip("\ufeff") for line in islice(_lines(file, source), _HEADER_LINES)]
-    separators = [between] if between else _separators(config.separator)
+    lines = [line.lstrip("\ufeff") for line in islice(_lines(file, source), HEADER_LINES)]
+    separators = [between] if between else separators_for(config.separator)
     if any("\0" in line for line in lines):
         raise UnicodeError("it contains NUL characters")
     failures = []
-    for row, end, separator, names in sorted(_candidates(lines, separators)):
+    for row, end, separator, names in sorted(header_candidates(lines, separators)):
         check_size(source, 1, len(names))
         try:
             parts = assign_parts(names, config, source)
@@ -61,7 +61,7 @@ def read_header(file: TextIO, config: DataConfig, source: str, between: str = ""
         file.seek(0)
         for _ in range(end):
             file.readline()
-        return Header(names, parts, separator, row, _units(lines[end:], separator))
+        return Header(names, parts, separator, row, unit_rows(lines[end:], separator))
     if not "".join(lines).strip():
         raise UserError(f"{source} is empty.")
     if not failures:
@@ -69,7 +69,7 @@ def read_header(file: TextIO, config: DataConfig, source: str, between: str = ""
     width, failure = max(failures, key=lambda failure: failure[0])
     if width == 1:
         raise UserError(
-            f"{source} has no header of several columns in its first {_HEADER_LINES} lines. Add "
+            f"{source} has no header of several columns in its first {HEADER_LINES} lines. Add "
             "one, or say what lies between columns with data.separator=comma, semicolon, tab, "
             "space or the character itself."
         )
@@ -100,7 +100,7 @@ def _lines(file: TextIO, source: str) -> Iterator[str]:
         yield line
 
 
-def _separators(setting: str | None) -> list[str]:
+def separators_for(setting: str | None) -> list[str]:
     if setting is None:
         return list(_SEPARATORS.values())
     separator = {**_SEPARATORS, "space": " ", "\\t": "\t"}.get(setting, setting)
@@ -111,7 +111,9 @@ def _separators(setting: str | None) -> list[str]:
     return [separator]
 
 
-def _candidates(lines: list[str], separators: list[str]) -> Iterator[tuple[int, int, str, list]]:
+def header_candidates(
+    lines: list[str], separators: list[str]
+) -> Iterator[tuple[int, int, str, list]]:
     for separator in separators:
         reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
         try:
@@ -176,7 +178,7 @@ def _misshapen(cells: int, header: Header) -> str:
     return f"it has {cells} cells, but the header has {len(header.names)}{hint}"
 
 
-def _units(lines: list[str], separator: str) -> list[list[str]]:
+def unit_rows(lines: list[str], separator: str) -> list[list[str]]:
     found: list[list[str]] = []
     with suppress(csv.Error):
         for cells in csv.reader(lines, delimiter=separator, skipinitialspace=True):

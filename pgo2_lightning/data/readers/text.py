@@ -28,7 +28,7 @@ from pgo2_lightning.data.rows import GLANCE, Rows
 from pgo2_lightning.data.words import MISSING
 from pgo2_lightning.errors import UserError
 
-_MARKS = {None: None, "point": ".", ".": ".", "comma": ",", ",": ","}
+DECIMAL_MARKS = {None: None, "point": ".", ".": ".", "comma": ",", ",": ","}
 _NOT_NUMBERS = ("episode", "time", "tag")
 _HEAD_BYTES = 2**22  # from which the encoding is told
 _TOTALS = ("total", "totals", "grand total", "sum", "average")
@@ -41,7 +41,7 @@ def read_text(path: Path, config: DataConfig) -> Rows:
     try:
         with opener(path, "rb") as start:
             head = start.read(_HEAD_BYTES) + start.readline(_HEAD_BYTES)
-        encoding = encoding or _encoding(head)
+        encoding = encoding or encoding_of(head)
         with opener(path, "rt", encoding=encoding) as file:
             header = read_header(file, config, str(path))
             # Rather than read for minutes and then refuse. Later lines may be longer.
@@ -62,13 +62,13 @@ def read_text(path: Path, config: DataConfig) -> Rows:
         raise UserError(f"{path} is cut short or damaged: {error}") from error
 
 
-def _encoding(head: bytes) -> str | None:
+def encoding_of(head: bytes) -> str | None:
     even = head + b"\0" * (len(head) % 2)  # a line of UTF-16 may end a byte after its line feed
     return UnicodeDammit(even, user_encodings=["utf-8", "cp1252"]).original_encoding
 
 
 def read_table(file: TextIO, header: Header, config: DataConfig, source: str) -> Rows:
-    if config.decimal not in _MARKS:
+    if config.decimal not in DECIMAL_MARKS:
         raise UserError(f"data.decimal must be point or comma, not {config.decimal!r}.")
     names = {part: tuple(header.names[i] for i in at) for part, at in header.parts.items()}
     if "tag" not in names:
@@ -79,7 +79,7 @@ def read_table(file: TextIO, header: Header, config: DataConfig, source: str) ->
     rows = Rows(source, {}, names, np.empty(0, dtype=np.int64))
     pieces: dict[str, list] = {part: [] for part in (*header.parts, "numbers")}
     texts: dict[str, dict[int, pd.Series]] = defaultdict(dict)
-    mark, length = _MARKS[config.decimal], 0
+    mark, length = DECIMAL_MARKS[config.decimal], 0
     ids: dict[str, dict[str, int]] = {"episode": {}, "tag": {}}
     spare = _Spare(header)
     for block in read_blocks(file, header, source):

@@ -30,7 +30,7 @@ def read_workbook(path: Path, config: DataConfig) -> Rows:
             for name in book.sheet_names if config.sheet is None else [config.sheet]:
                 source = f"{path}, sheet {name}" if len(book.sheet_names) > 1 else str(path)
                 sheet = book.get_sheet_by_name(name, load_merged_cells=False)
-                text = _as_text(sheet.to_python(skip_empty_area=False))
+                text = as_text(sheet.to_python(skip_empty_area=False))
                 try:
                     header = read_header(text, config, source, ",")
                 except UserError as error:
@@ -44,7 +44,7 @@ def read_workbook(path: Path, config: DataConfig) -> Rows:
     return rows
 
 
-def _as_text(cells: list[list]) -> io.StringIO:
+def as_text(cells: list[list]) -> io.StringIO:
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows(cells)
     text.seek(0)

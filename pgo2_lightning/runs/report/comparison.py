@@ -1,24 +1,20 @@
 """The policy against whatever controlled the system in the latest log."""
 
 from contextlib import suppress
-from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from pgo2_lightning.data.episodes import episode_starts
 from pgo2_lightning.data.storage import log_digest
 from pgo2_lightning.data.transitions import Transitions
 from pgo2_lightning.errors import UserError
-from pgo2_lightning.evaluation.intervals import mean_return
 from pgo2_lightning.policies.batch import Batch
-from pgo2_lightning.policies.units import discounted_returns
 from pgo2_lightning.queries.later_log import select
-from pgo2_lightning.runs.evaluating import _FEW_STARTS, in_model
+from pgo2_lightning.runs.evaluating import in_model, own_value
 from pgo2_lightning.runs.folder import OFFLINE
 from pgo2_lightning.runs.report.subject import Subject, file_names
-from pgo2_lightning.runs.updating import _taken, read_later
+from pgo2_lightning.runs.updating import read_later, rows_of
 
 
 def comparison(run: Subject) -> dict[str, Any]:
@@ -32,15 +28,17 @@ def comparison(run: Subject) -> dict[str, Any]:
     later, update = _later(run), run.history.last_update
     # Both are valued from the same starts, or they could not be compared.
     gamma = run.units.value.gamma
-    starts = _with_starts(run.log if later is None else later, gamma)
-    found |= in_model(run.modelling, run.evidence, run.policy, starts)
+    starts, present = run.log if later is None else later, run.present and run.present.simulator
+    found |= in_model(run.modelling, run.evidence, run.policy, starts, present)
     del found["log_estimate"]
     found["corrected"] = run.diagnosis.changed is not None
-    found |= {"log": _own_value(run.log, gamma), "ends": bool(starts.terminated.any())}
+    found |= {"log": own_value(run.log, gamma), "ends": bool(starts.terminated.any())}
     if found["estimate"] and run.history.current != OFFLINE:
-        found["offline"] = in_model(run.modelling, run.evidence, run.offline, starts)["estimate"]
+        found["offline"] = in_model(run.modelling, run.evidence, run.offline, starts, present)[
+            "estimate"
+        ]
     if update is not None and later is not None:
-        found["later"] = _own_value(later, gamma) | {"source": file_names(update["source"])}
+        found["later"] = own_value(later, gamma) | {"source": file_names(update["source"])}
     found["warnings"] = [
         warning.replace(starts.source, file_names(starts.source)) for warning in found["warnings"]
     ]
@@ -50,19 +48,6 @@ def comparison(run: Subject) -> dict[str, Any]:
         clear = (better or worse) and found["episodes"] > 1  # one start shows no spread
         found["outcome"] = "unclear" if not clear else "better" if better else "worse"
     return found
-
-
-def _own_value(log: Transitions, gamma: float) -> dict[str, Any]:
-    starts = episode_starts(_with_starts(log, gamma))
-    return asdict(mean_return(discounted_returns(log, gamma)[starts], gamma))
-
-
-def _with_starts(log: Transitions, gamma: float) -> Transitions:
-    """With a start every two horizons, if it has few: a month is not judged by its first hours."""
-    if len(episode_starts(log)) >= _FEW_STARTS or log.terminated.any():
-        return log
-    cuts = np.arange(1, len(log) + 1) % round(2 / (1 - gamma)) == 0
-    return replace(log, truncated=log.truncated | cuts)
 
 
 def _later(run: Subject) -> Transitions | None:
@@ -84,7 +69,7 @@ def _later(run: Subject) -> Transitions | None:
     if not run.modelling.has_ensemble:
         return later
     since = select(run.logged, Batch.of(later, run.units)).since
-    return _taken(later, np.arange(since or 0, len(later)))
+    return rows_of(later, np.arange(since or 0, len(later)))
 
 
 def _simulated(run: Subject) -> list[dict[str, Any]]:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from pgo2_lightning.data.episodes import episode_lengths
-from pgo2_lightning.dynamics.fitting import _MOST_ROWS
+from pgo2_lightning.dynamics.fitting import MOST_ROWS
 from pgo2_lightning.dynamics.held_out import held_out
 from pgo2_lightning.dynamics.simulator import Simulator
 from pgo2_lightning.runs.report.subject import Subject
@@ -67,7 +67,7 @@ def replay(simulator: Simulator, starts: Tensor, actions: Tensor) -> Tensor:
 def _held_out(run: Subject, drawn: np.ndarray) -> dict[str, Any] | None:
     """Stretches are evenly spaced through the log, and never chosen by how well they came out."""
     log, layout = run.log, run.logged.layout
-    fitted = np.flatnonzero(np.arange(len(log)) // 1000 % (len(log) // _MOST_ROWS + 1) == 0)
+    fitted = np.flatnonzero(np.arange(len(log)) // 1000 % (len(log) // MOST_ROWS + 1) == 0)
     steps = layout.steps(run.modelling.rows[torch.from_numpy(fitted)])
     usable = (held_out(len(steps)) & ~steps.terminated & (steps.age >= layout.lags)).numpy()
     follows = usable & np.roll(usable, 1) & (steps.age > 0).numpy()

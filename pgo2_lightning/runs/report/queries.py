@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from pgo2_lightning.evaluation.modelled import acting, roll_out
-from pgo2_lightning.queries.evidence import Evidence, _as_rows
+from pgo2_lightning.queries.evidence import Evidence, as_rows
 from pgo2_lightning.runs.report.predictions import replay
 from pgo2_lightning.runs.report.subject import Correction, Subject
 
@@ -56,7 +56,7 @@ def _predictions(run: Subject) -> dict[int, tuple[np.ndarray, np.ndarray]]:
     sound = Evidence(run.journal.sound).speaking if not run.images else []
     if not sound:
         return {}
-    rows, model = _as_rows(sound, run.units), run.modelling.model
+    rows, model = as_rows(sound, run.units), run.modelling.model
     assert model is not None
     if run.modelling.has_ensemble:
         ensemble, layout = run.modelling.ensemble, run.logged.layout

@@ -9,21 +9,17 @@ from typing import NamedTuple
 import numpy as np
 from torch import Tensor
 
-from pgo2_lightning.dynamics.ensemble import Ensemble
 from pgo2_lightning.dynamics.simulator import Simulator
-from pgo2_lightning.errors import UserError
-from pgo2_lightning.policies.batch import Batch
 from pgo2_lightning.queries import diagnosis
 from pgo2_lightning.queries.acceptance import Diagnosis
 from pgo2_lightning.queries.correction import Corrected, too_wide
 from pgo2_lightning.queries.entries import Columns
-from pgo2_lightning.queries.evidence import FEWEST, Evidence, _as_rows
+from pgo2_lightning.queries.evidence import FEWEST, Evidence, as_rows
 from pgo2_lightning.queries.table_planner import TablePlanner
 from pgo2_lightning.runs.compose import load_config
 from pgo2_lightning.runs.folder import RunFolder
 from pgo2_lightning.runs.loading import open_evidence, open_model
 from pgo2_lightning.runs.policy_choice import choose_policy
-from pgo2_lightning.seeding import stream
 
 
 class Correction(NamedTuple):
@@ -44,12 +40,7 @@ class Subject:
         self.names = diagnosis.Names.of(self.log, self.units)
         self.images = len(self.units.state_shape) > 1
         self.rewarded = bool(self.log.rewards.any())
-        try:
-            Ensemble.load(folder.dynamics)
-        except (UserError, OSError):  # a model that is fitted now must not be saved
-            self.modelling.path = None
-        # Each estimate would fit the correction again, which takes a minute with 50 columns.
-        self.modelling.present = self._now  # type: ignore[method-assign]
+        self.modelling.saves = False
 
     def observations(self, contexts: Tensor) -> np.ndarray:
         """In the user's units."""
@@ -92,22 +83,12 @@ class Subject:
         findings += diagnosis.changed_endings(corrected)
         return replace(found, changed=bool(findings), findings=findings)
 
-    def _now(self, evidence: Evidence) -> Simulator:
-        assert evidence is self.evidence
-        return self.present.simulator if self.present else self.logged
-
     def _corrected(self, evidence: Evidence) -> Correction | None:
-        modelling, count, fitted = self.modelling, len(evidence), list[int]()
+        modelling, count = self.modelling, len(evidence)
         if not modelling.has_ensemble or count < FEWEST or too_wide(modelling.ensemble, count):
             return None
-
-        def fit(rows: Batch) -> Corrected:
-            fitted[:] = rows.rows.tolist()
-            generator = stream(modelling.seed, "correction")
-            return Corrected(modelling.ensemble, modelling.rules, modelling.rows, rows, generator)
-
-        corrected, places = diagnosis.without_slips(fit, rows := evidence.rows(self.units))
-        return Correction(corrected, fitted[-len(corrected.asked) :], rows.rows[places].tolist())
+        corrected, suspects = modelling.corrected(evidence.rows(self.units))
+        return Correction(corrected, corrected.numbers, suspects)
 
     def _diagnosis_by_table(self) -> Diagnosis:
         config, evidence = self.config, self.evidence
@@ -118,8 +99,8 @@ class Subject:
             if place == told and evidence.later is not None:
                 planner.observe(evidence.later, evidence.told_before)
             if query is not None:
-                planner.record(query, _as_rows([query], self.units))
-        return planner._diagnosis()
+                planner.record(query, as_rows([query], self.units))
+        return planner.diagnosis_so_far()
 
 
 def file_names(source: str) -> str:
