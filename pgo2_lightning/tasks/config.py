@@ -15,9 +15,7 @@ class TaskConfig:
     log_rows: int | None = None  # rows to generate, before the shift; null for the benchmark's
     env_id: str | None = None  # custom: a Gymnasium id; `module:id` imports the module first
     env_kwargs: dict[str, Any] = field(default_factory=dict)  # custom: passed to gymnasium.make
-    action_low: list[float] | None = (
-        None  # custom: lower bounds (one may serve all), or first values
-    )
+    action_low: list[float] | None = None  # custom: lower bounds, or the first discrete values
     action_high: list[float] | None = None  # custom: the upper bounds, in the same order
     action_count: list[int] | None = None  # custom: how many values each discrete action has
     restore_state: bool | None = None  # put a simulator back on resume; null: unless task=custom

@@ -40,7 +40,7 @@ def test_they_bind_queries_that_name_none(limited, tmp_path):
 def test_a_controller_keeps_them_exactly(limited, start):
     controller = load_policy(limited).controller([start, 0])
     valves = np.array([np.float32(start), *(controller.step(s)[0] for s in STATES)], float)
-    assert 10.1 <= valves[1:].min() and valves[1:].max() <= 60.1
+    assert valves[1:].min() >= 10.1 and valves[1:].max() <= 60.1
     assert 0.29 < np.abs(np.diff(valves)).max() <= 0.3
 
 

@@ -14,8 +14,8 @@ from pgo2_lightning.data.storage import open_log
 GOAL = "-abs(next_temp - 60) - 0.02 * abs(valve - previous_valve)"
 SETTINGS = """task=custom task.action_low=0 task.action_high=100 data.columns.observations=temp
 data.columns.actions=valve algo.gamma=0.9 offline.steps=100 model.width=48 solver.iterations=3
-dynamics.steps=200 dynamics.width=16 dynamics.policy_steps=200 dynamics.horizon=8 online.fit_steps=200
-online.metric_updates=0 report.progress=false report.plots=false""".split()  # noqa: SIM905
+dynamics.steps=200 dynamics.width=16 dynamics.policy_steps=200 dynamics.horizon=8
+online.fit_steps=200 online.metric_updates=0 report.progress=false report.plots=false""".split()  # noqa: SIM905
 
 
 class Heater:

@@ -39,7 +39,7 @@ def test_units_that_take_turns_are_sorted_into_trails():
 def test_results_are_told_all_or_not_at_all(campaign):
     campaign.ask_many([[500, -5], [510, -5]])
     good = {"query": 1, "reward": -1, "next_observation": [501, -5]}
-    with pytest.raises(UserError, match="Nothing was recorded. Query 2"):
+    with pytest.raises(UserError, match=r"Nothing was recorded\. Query 2"):
         campaign.tell_many([good, {"query": 2, "reward": -1}])
     assert campaign.status().used == 0
     told = campaign.tell_many([good, {"query": 2, "discard": True}])
