@@ -1,6 +1,7 @@
 """Spending the query budget on an environment."""
 
 import sys
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -37,8 +38,10 @@ class OnlineQueries(Callback):
         restore_state: bool,
         expert: Controller | None = None,
         formula: RewardFormula | None = None,
+        vet: Callable[[dict[str, Any]], None] = lambda values: None,
     ) -> None:
-        self.formula = formula
+        """`vet` raises for an observation or a reward that cannot be believed."""
+        self.formula, self.vet = formula, vet
         self.task = task
         self.journal = journal
         self.restore_state = restore_state
@@ -65,6 +68,7 @@ class OnlineQueries(Callback):
             _seed_globals(learner, "step")
             after, reward, terminated, truncated, _ = self._env.step(proposal.action)
             if not np.isfinite(np.append(after, float(reward))).all():
+                self._fall_back(learner, proposal.action)
                 raise UserError(
                     f"Query {number}: the environment answered action {proposal.action} "
                     f"with reward {reward} and observation {after}, which are not all finite."
@@ -83,6 +87,16 @@ class OnlineQueries(Callback):
             )
             if self.formula is not None:
                 query = replace(query, reward=reward_by(self.formula, query, learner.queries))
+            try:
+                self.vet(
+                    {f"Query {number}'s answer": query.next_observation, "Its reward": query.reward}
+                )
+            except UserError:
+                self.journal.queries.append(replace(query, discarded=True))
+                self.journal.environment = None
+                self.journal.save()
+                self._fall_back(learner, query.action)
+                raise
             self.journal.queries.append(query)
             self.journal.environment = take_snapshot(self._env) if self.restore_state else None
             self.journal.save()
@@ -105,12 +119,18 @@ class OnlineQueries(Callback):
         if not learner.policy.guard.narrows:
             return learner.propose(observation)
         limits = learner.policy.guard.limits
-        last = learner.queries[-1].action if learner.queries else limits.start
+        last = self.journal.queries[-1].action if self.journal.queries else limits.start
         columns = Columns.named((0,), (), learner.log.action_names, self.task.space)
-        box = QueryLimits().resolve(columns, limits, last)
+        box = QueryLimits().resolve(columns, limits, ranks.gather(last)[0])
         if "allowed" in box:
             return learner.propose(observation, allowed=box["allowed"])
         return learner.propose(observation, np.array(box["low"]), np.array(box["high"]))
+
+    def _fall_back(self, learner: Learner, last: list[float] | int) -> None:
+        """One step toward the fallback, before the run stops on a bad reading."""
+        policy = learner.policy
+        if policy.guard.limits.fallback and self._env is not None:
+            self._env.step(policy.controller(last).step(np.full(policy.units.state_shape, np.nan)))
 
     def _label(self, learner: Learner, observation: np.ndarray) -> list[float] | int | None:
         if self.expert is None:
@@ -127,6 +147,7 @@ class OnlineQueries(Callback):
             seed = _seed_globals(learner, "reset")
             # A copy: the environment may write its next observation into the same array.
             self._observation = np.array(self._env.reset(seed=seed)[0])
+            self.vet({"The environment's first observation": as_entry(self._observation)})
         return self._observation
 
     def _pick_up(self, learner: Learner) -> gym.Env:

@@ -55,6 +55,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     from pgo2_lightning.runs.campaign import QueryCampaign
+    from pgo2_lightning.runs.folder import RunFolder
 
     states, lasts = arguments.obs or [], arguments.last_action or []
     count = len(states) if arguments.count is None else arguments.count
@@ -67,13 +68,14 @@ def run(arguments: argparse.Namespace) -> None:
             confirm=arguments.confirm,
             **{key: getattr(arguments, key) for key in ("low", "high", "max_change", "allowed")},
         )
+    reward = "" if RunFolder(arguments.run).setting("data.reward") else "--reward=R "
     command = shlex.join(["pgo2", "tell", arguments.run])
     lines = [line for asked in queries for line in _explain(asked)]
     if len(queries) == 1 and arguments.count is None:
         lines.append(
             f"Queries left, with this one: {queries[0].remaining}. Report the result with:"
         )
-        lines.append(f"  {command} --query {queries[0].query} --reward=R --next-obs=...")
+        lines.append(f"  {command} --query {queries[0].query} {reward}--next-obs=...")
         report(arguments, queries[0], lines)
     else:
         lines.append(f"Queries left, with these: {queries[0].remaining}. Report the results with:")

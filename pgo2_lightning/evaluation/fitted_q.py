@@ -74,7 +74,12 @@ class FittedQ:
             ends = self._states(log.next_observations[self.rows[cut]])
             near = nearest(states, ends, 8, generator)
             drawn = torch.randint(near.shape[1], (len(near), 1), generator=generator)
-            following[cut] = log.actions[self.rows[near.gather(1, drawn)[:, 0].numpy()]]
+            # Where states recur, the nearest few are always the same few.
+            kinds = states.unique(dim=0, return_inverse=True)[1]
+            counts, kind = kinds.bincount(), kinds[near.gather(1, drawn)[:, 0]]
+            among = (torch.rand(len(kind), generator=generator) * counts[kind]).long()
+            twins = kinds.argsort(stable=True)[(counts.cumsum(0) - counts)[kind] + among]
+            following[cut] = log.actions[self.rows[twins.numpy()]]
         return self._evaluate(following, log.actions[self.starts])
 
     def _action_type(self) -> type:

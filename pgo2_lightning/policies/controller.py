@@ -55,7 +55,7 @@ class Controller:
             ]
         actions, following = map(torch.cat, zip(*parts, strict=True))
         if (actions == NO_ACTION if policy.units.discrete else actions.isnan()).any():
-            raise self._refusal(batch)
+            raise self._refusal(batch, state[:, :1, : len(policy.guard.low)])
         self._state, chosen = following, actions.cpu().numpy()
         if coded := policy.codebook.action_values:
             values = np.array(coded, dtype=None if np.array(coded).dtype.kind == "i" else object)
@@ -130,7 +130,9 @@ class Controller:
             raise UserError(wanted)
         return self.policy.guard.low.new_tensor(array)
 
-    def _refusal(self, batch: Tensor) -> UserError:
+    def _refusal(self, batch: Tensor, last: Tensor) -> UserError:
+        if not (self.policy.guard.possible(last) | last.isnan()).all():
+            return UserError("The last action lies outside the action bounds.")
         bad = (~self.policy.guard.readable(batch)).nonzero()
         if not len(bad):
             return UserError("The mask and the limits leave no action.")

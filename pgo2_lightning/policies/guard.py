@@ -23,6 +23,7 @@ class Guard(nn.Module):
     fallback: Tensor
     numbers: Tensor  # of the discrete actions
     sane: Tensor  # the lowest and the highest reading
+    whole: Tensor  # the action space, and as far beyond it as a gauge may read
 
     def __init__(self, space: ActionSpace, limits: Limits, seen: Seen | None = None) -> None:
         super().__init__()
@@ -34,6 +35,7 @@ class Guard(nn.Module):
             low, high = numbers[:1], numbers[-1:]
         else:
             numbers, low, high = np.arange(0), np.array(space.low), np.array(space.high)
+        whole = np.array([low - (high - low) / 10, high + (high - low) / 10])
         low, high = np.maximum(low, limits.low or low), np.minimum(high, limits.high or high)
         reach = np.minimum(limits.max_change or np.inf, 2 * (high - low))
         # A sum in float32 must not round past the limit.
@@ -50,6 +52,7 @@ class Guard(nn.Module):
             "fallback": limits.fallback or low,
             "numbers": numbers,
             "sane": sane,
+            "whole": whole,
         }
         for name, values in buffers.items():
             self.register_buffer(name, torch.as_tensor(values).float(), persistent=False)
@@ -58,6 +61,9 @@ class Guard(nn.Module):
         """For each number."""
         rows = observations.flatten(1)
         return (rows >= self.sane[0]) & (rows <= self.sane[1])
+
+    def possible(self, actions: Tensor) -> Tensor:
+        return (actions >= self.whole[0]) & (actions <= self.whole[1])
 
     def box(self, last: Tensor) -> tuple[Tensor, Tensor]:
         """Where the last action is too far outside the bounds to obey both, the bounds win."""

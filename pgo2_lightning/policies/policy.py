@@ -66,7 +66,10 @@ class Policy(nn.Module):
         sound = guard.readable(observations).all(1, keepdim=True)
         last = guard.start
         if state.shape[1]:
-            last = torch.where(state[:, 0, :width].isfinite(), state[:, 0, :width], last)
+            told = state[:, 0, :width]
+            possible = guard.possible(told)
+            sound = sound & (possible | told.isnan()).all(1, keepdim=True)
+            last = torch.where(possible, told, last)
         states = units.state(observations)
         states = self.with_history(states if self.learns_constants else units.varied(states), state)
         if units.discrete:
@@ -76,7 +79,7 @@ class Policy(nn.Module):
         if not state.shape[1]:
             return actions, state
         # With no action given, the one before is still in force.
-        step = torch.where(given.isnan(), state[:, 0, :width], given)
+        step = torch.where(given.isnan(), torch.where(possible, told, torch.nan), given)
         if self.lags:
             step = torch.cat([step, torch.where(sound, observations, torch.nan)], 1)
         return actions, torch.cat([step[:, None], state], 1)[:, :-1]
@@ -167,7 +170,7 @@ class Policy(nn.Module):
         content = {
             "format": FORMAT,
             "kind": next((kind for kind, path in _PATHS.items() if path == own), own),
-            "units": self.units.describe(),
+            "units": self.units.describe() | {"limits": asdict(self.guard.limits)},
             "model": asdict(self.model),
             "weights": self.state_dict(),
         }
@@ -185,7 +188,7 @@ class Policy(nn.Module):
             build = load_class(str(path), _PATHS.get(kind, kind), Policy, content)
             with torch.random.fork_rng(devices=[]):
                 policy = build(Units.rebuild(units), ModelConfig(**model), **content)
-            policy.load_state_dict(weights)
+            policy.limit(Limits(**units.get("limits", {}))).load_state_dict(weights)
         except (KeyError, TypeError, RuntimeError) as error:
             raise UserError(f"{path} does not fit the networks it describes: {error}") from error
         return policy.eval()

@@ -1,7 +1,7 @@
 """The record of spent queries: the one thing in a run that cannot be computed again."""
 
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -48,6 +48,7 @@ class Pending:
     prefers_reset: bool
     safe: bool | None = None  # for the limits on observations, if there are any
     last_action: list[float] | int | None = None  # if the user gave one
+    void: bool = False  # the limits or the evidence have changed since
 
 
 @dataclass
@@ -83,6 +84,10 @@ class Journal:
 
     def proposals(self, number: int) -> list[Pending]:
         return [entry for entry in self.pending if entry.number == number]
+
+    def void_pending(self) -> None:
+        """They are not offered again, though a result may still be told for one."""
+        self.pending = [replace(entry, void=True) for entry in self.pending]
 
     def save(self) -> None:
         self.pending = [entry for entry in self.pending if entry.number > len(self.queries)]

@@ -37,7 +37,7 @@ class QueryLimits:
         if changes := [change for change in (own.get("max_change"), lasting.max_change) if change]:
             if last is None:
                 raise UserError(
-                    "No earlier query leads here, so the largest change needs the action now in "
+                    "No sound query leads here, so the largest change needs the action now in "
                     "force: add --last-action."
                 )
             centre, change = np.ravel(last), np.min(changes, axis=0)

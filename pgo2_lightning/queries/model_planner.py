@@ -151,7 +151,7 @@ class ModelPlanner(Planner):
             if not (found.changed or new_limits) and self.config.guard and current is self.offline:
                 figures = {"misfit": corrected.misfit}
                 if corrected.distrust >= 1:
-                    reason = f"the system shows no change, and {_too_rough(corrected)}"
+                    reason = f"no change can be made out, and {_too_rough(corrected)}"
                     return policy, Verdict(False, reason, figures)
                 if self.modelling.policy_steps and not began_outside:
                     reason = "the system shows nothing that the log did not, so the policy stands"
@@ -196,7 +196,8 @@ class ModelPlanner(Planner):
         changed = diagnosis.changed_columns(corrected, modelling.simulator())
         findings = diagnosis.findings(corrected, changed, units, self.names)
         findings += diagnosis.changed_endings(corrected)
-        found = Diagnosis(bool(findings), findings)
+        unexplained = corrected.distrust >= 1 and corrected.misfit > corrected.model.misfit.max()
+        found = Diagnosis(bool(findings) or (None if unexplained else False), findings)
         if self.evidence.speaking:
             offline = acting(copy.deepcopy(self.offline).cpu(), corrected)
             cost = diagnosis.cost_of_queries(corrected, offline) if corrected.distrust < 1 else None

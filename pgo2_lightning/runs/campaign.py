@@ -69,7 +69,7 @@ class QueryCampaign:
             else:
                 states = [columns.observation(observation) for observation in observations]
             for state in () if confirm else states:
-                limiting.refuse_absurd(seen, columns, {"The observation": state}, asking=True)
+                limiting.refuse_absurd(seen, columns, {"The observation": state})
             lasts = [columns.action(last, "The last action") for last in last_actions or ()]
             own = QueryLimits(**limits)
             if asking.pose(folder, columns, journal, states, lasts or [None] * count, own):
@@ -108,6 +108,7 @@ class QueryCampaign:
         columns, folder = self._columns, self._folder
         with self._journal() as journal:
             teller, outcomes = Teller(folder, columns, journal), []
+            corrections = len(journal.corrected)
             for result in results:
                 try:
                     outcomes.append((result["query"], *teller.enter(result)))
@@ -119,6 +120,8 @@ class QueryCampaign:
                     ) from error
             notes = []
             if any(outcome != "repeated" for _, outcome, _ in outcomes):
+                if len(journal.corrected) > corrections:
+                    journal.void_pending()
                 notes = self._retire(journal)  # first, so that no crash leaves it current
                 _save(journal, "Keep this result, and tell it again")
             used, budget = len(journal.queries), folder.budget()
@@ -157,7 +160,7 @@ class QueryCampaign:
         """Takes no lock and writes nothing."""
         history, journal = self._folder.history(), self._folder.open_journal()
         used, budget = len(journal.queries), self._folder.budget()
-        numbers = sorted({pending.number for pending in journal.pending})
+        numbers = sorted({pending.number for pending in journal.pending if not pending.void})
         waiting = [asking.as_asked(self._columns, journal, number, budget) for number in numbers]
         wrong = learned_wrongly(history, journal, history.current)
         return Status(
@@ -186,7 +189,7 @@ class QueryCampaign:
             ],
             observation_names=list(self._columns.users_observation_names),
             action_names=list(self._columns.users_action_names),
-            notes=[f"{_learned(history.current, wrong)}. Adapt again, or roll back."] * bool(wrong),
+            notes=[f"{wrong}. Adapt again, or roll back."] * bool(wrong),
         )
 
     def adapt(self) -> Adapted:
@@ -200,6 +203,7 @@ class QueryCampaign:
 
         with self._journal() as journal:
             add_update(self._folder, log, len(journal.queries))
+            _void_pending(journal)
             return self._adapt(journal)
 
     def limits(self) -> dict[str, Any]:
@@ -212,21 +216,26 @@ class QueryCampaign:
 
         with self._journal() as journal:
             set_limits(self._folder, self._columns, changes)
+            _void_pending(journal)
             return self._adapt(journal) if has_new_limits(self._folder) else None
 
     def rollback(self, to: str | None = None) -> str:
         """Make the policy before this one current, or the one named. Returns its name."""
         with self._journal() as journal:
             history = self._folder.history()
+            if to is None and not history.earlier and history.last_update:
+                to = history.current  # only its later logs are withdrawn
             if to is None and not history.earlier:
                 raise UserError("The offline policy is current, and there is none before it.")
             name = history.version(history.earlier[-1] if to is None else to)["name"]
             if not self._folder.policy(name).exists():
                 raise UserError(f"{self._folder.policy(name)} is missing. Name another with --to.")
             if wrong := learned_wrongly(history, journal, name):
-                raise UserError(f"{_learned(name, wrong)}. Adapt again, or name another with --to.")
+                raise UserError(f"{wrong}. Adapt again, or name another with --to.")
             refresh_results(self._folder, len(journal.queries))
             self._folder.write_history(history.rolled_back(name))
+            if history.updates:
+                _void_pending(journal)
             refresh_results(self._folder, len(journal.queries))
             return name
 
@@ -269,7 +278,7 @@ class QueryCampaign:
         name = sound[-1] if sound else OFFLINE
         refresh_results(self._folder, len(journal.queries))
         self._folder.write_history(history.switched(name))
-        return [f"{_learned(history.current, wrong)}, so {name} is now current. Adapt again."]
+        return [f"{wrong}, so {name} is now current. Adapt again."]
 
     def _entry(self, query: Query) -> dict[str, Any]:
         columns, hidden = self._columns, ("number", "anchor_row", "anchor_distance", "last_action")
@@ -282,9 +291,10 @@ class QueryCampaign:
         return entry
 
 
-def _learned(name: str, wrong: list[int]) -> str:
-    numbers = ", ".join(map(str, wrong))
-    return f"The policy {name} learned from query {numbers} before it was corrected"
+def _void_pending(journal: Journal) -> None:
+    if journal.pending:
+        journal.void_pending()
+        _save(journal, "Ask again")
 
 
 def _save(journal: Journal, advice: str) -> None:

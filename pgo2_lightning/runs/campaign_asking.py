@@ -49,15 +49,15 @@ def pose(
     lasting, questions, known = limits_of(folder), [], list[Pending]()
     for number, (state, last) in enumerate(zip(states, last_actions, strict=True), 1):
         if last is not None and own.max_change is None and lasting.max_change is None:
-            check_reads_previous(folder)
+            _check_reads_previous(folder)
         in_force = last
         if last is None and journal.queries:
             before = leading_to(journal.queries, state)
             before = before or (journal.queries[-1] if len(states) == 1 else None)
-            in_force = None if before is None else before.action
+            in_force = None if before is None or before.discarded else before.action
         limits = own.resolve(columns, lasting, in_force)
         questions.append((state, limits, last))
-        earlier = journal.proposals(len(journal.queries) + number)
+        earlier = [p for p in journal.proposals(len(journal.queries) + number) if not p.void]
         known += [p for p in earlier if same(p.observation, state) and p.limits == limits][-1:]
     if len(known) < len(states):
         from pgo2_lightning.runs.campaign_learning import Question, propose
@@ -71,7 +71,7 @@ def pose(
     return True
 
 
-def check_reads_previous(folder: RunFolder) -> None:
+def _check_reads_previous(folder: RunFolder) -> None:
     if "previous_" not in (folder.setting("data.reward") or ""):
         raise UserError("--last-action applies only with --max-change.")
 
@@ -97,4 +97,4 @@ def as_asked(columns: Columns, journal: Journal, number: int, budget: int) -> As
 
 
 def _alike(first: Pending, second: Pending) -> bool:
-    return replace(first, last_action=None) == replace(second, last_action=None)
+    return replace(first, last_action=None, void=False) == replace(second, last_action=None)

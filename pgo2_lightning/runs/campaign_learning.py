@@ -22,7 +22,14 @@ from pgo2_lightning.runs import updating
 from pgo2_lightning.runs.compose import load_config, save_config
 from pgo2_lightning.runs.folder import OFFLINE, RunFolder
 from pgo2_lightning.runs.limiting import seen_by, stated, to_train_under
-from pgo2_lightning.runs.loading import adopt, check_modelled, on_threads, open_learner, open_model
+from pgo2_lightning.runs.loading import (
+    adopt,
+    check_modelled,
+    note_declined,
+    on_threads,
+    open_learner,
+    open_model,
+)
 from pgo2_lightning.runs.settings import assign
 
 
@@ -73,8 +80,8 @@ def adapt(folder: RunFolder, journal: Journal) -> Verdict:
         policy, verdict = learner.finalise(current=current, new_limits=new_limits)
     if verdict.accepted:
         adopt(folder, policy, told, verdict, learner.steps)
-    elif new_limits and verdict.gain:  # it keeps them as well as one that was trained to
-        folder.write_history(folder.history().noting(rival, limits=to_train_under(folder)))
+    else:
+        note_declined(folder, rival, verdict)
     return verdict
 
 
@@ -107,6 +114,7 @@ def add_update(folder: RunFolder, source: str | PathLike[str], told: int) -> Non
         )
     later, last = updating.read_later(config, modelling, source), history.last_update
     if last is None or (last["digest"], last["queries"]) != (log_digest(later), told):
+        updating.refuse_older(later, modelling.log, last, told)
         with on_threads(config):
             entry = updating.store(later, modelling, folder.update(len(history.updates) + 1), told)
         folder.write_history(replace(history, updates=[*history.updates, entry]))

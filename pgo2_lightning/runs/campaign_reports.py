@@ -79,19 +79,19 @@ class Adapted:
 
 def learned(report: Mapping[str, Any]) -> list[str]:
     """What an update found out, as lines for the terminal."""
-    if report.get("changed") is None:
-        return []
     since = f", since {report['since']}" if report.get("since") else ""
-    lines = [
-        f"The system has changed{since}:" if report["changed"] else "The system shows no change."
-    ]
-    lines += [f"  {finding}" for finding in report["findings"]]
+    said: dict[Any, list[str]] = {
+        True: [f"The system has changed{since}:"],
+        False: ["The system shows no change."],
+    }
+    lines = said.get(report.get("changed"), [])
+    lines += [f"  {finding}" for finding in report.get("findings", ())]
     lines += [
         f"Query {number} does not fit the others. If it was told wrongly, mend it with "
         "`pgo2 tell --correct`."
-        for number in report["suspects"]
+        for number in report.get("suspects", ())
     ]
-    if report["cost"] is not None:
+    if report.get("cost") is not None:
         lines.append(
             f"The queries gave up {report['cost']:.3g} of reward against the offline policy."
         )

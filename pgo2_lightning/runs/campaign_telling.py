@@ -49,6 +49,8 @@ class Teller:
             refuse_absurd(self.seen, self.columns, values)
         if recorded:
             changed = telling.correct(journal, query, result, reward_of)
+            for later in journal.queries[query:] if reward_of else ():  # which may read its action
+                journal.queries[later.number - 1] = replace(later, reward=self._reward(later))
             return "corrected" if changed else "repeated", notes
         telling.add(journal, result, reward_of)
         if result.observation is None or result.action is None:
@@ -75,7 +77,9 @@ class Teller:
 
     def _reward(self, query: Query) -> float:
         assert self.formula is not None
-        return telling.reward_by(self.formula, query, self.journal.queries[: query.number - 1])
+        return telling.reward_by(
+            self.formula, query, [q for q in self.journal.sound if q.number < query.number]
+        )
 
 
 def formula_of(folder: RunFolder, columns: Columns) -> RewardFormula | None:
@@ -84,8 +88,11 @@ def formula_of(folder: RunFolder, columns: Columns) -> RewardFormula | None:
     return RewardFormula(text, columns.observation_names, columns.action_names, columns.codebook)
 
 
-def learned_wrongly(history: PolicyHistory, journal: Journal, name: str) -> list[int]:
-    """The queries that have been corrected or discarded since that policy learned from them."""
+def learned_wrongly(history: PolicyHistory, journal: Journal, name: str) -> str | None:
+    """A sentence, if a query has been corrected or discarded since that policy learned from it."""
     version = history.version(name)
-    since = {query.number for query in journal.corrected[version["corrections"] :]}
-    return sorted(wrong for wrong in since if wrong <= version["queries"])
+    since = {query.number for query in journal.corrected[version.get("corrections", 0) :]}
+    wrong = ", ".join(str(number) for number in sorted(since) if number <= version["queries"])
+    return (
+        f"The policy {name} learned from query {wrong} before it was corrected" if wrong else None
+    )

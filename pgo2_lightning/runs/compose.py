@@ -125,6 +125,7 @@ def _borrowed(folder: str | None) -> Settings:
     # It trained without the keys that came later, whatever a preset makes of them now.
     known = flatten(tree)
     keys += [key for key in KEYS if key.startswith("algo.") and key not in known]
+    keys += [key for key in KEYS if key.startswith("limits.")]  # the plant is the same
     saved = load_config(path)
     return {key: read(saved, key) for key in keys}
 

@@ -1,6 +1,6 @@
 """What a run's policy is worth: by rollouts, in its model, or from a log alone."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -8,13 +8,13 @@ import numpy as np
 import torch
 
 from pgo2_lightning.data.concerns import doubtful_ends
-from pgo2_lightning.data.episodes import episode_starts
+from pgo2_lightning.data.episodes import episode_ends, episode_starts
 from pgo2_lightning.data.transitions import Transitions
 from pgo2_lightning.dynamics.simulator import Simulator
 from pgo2_lightning.errors import Unsuited, UserError
 from pgo2_lightning.evaluation.config import ASKED_EPISODES
 from pgo2_lightning.evaluation.fitted_q import FittedQ
-from pgo2_lightning.evaluation.intervals import mean_return
+from pgo2_lightning.evaluation.intervals import half_width, mean_return
 from pgo2_lightning.evaluation.least_squares import LeastSquares
 from pgo2_lightning.evaluation.model_estimate import estimate_in, estimate_in_table, unseen_pushes
 from pgo2_lightning.evaluation.modelled import acting
@@ -35,7 +35,7 @@ from pgo2_lightning.runs.updating import lessons_of, read_later
 from pgo2_lightning.seeding import stream
 
 _OUTSIDE_LIMIT = 0.1  # from this chance of leaving the log on, it cannot tell
-_FEW_STARTS = 10
+_FEW_STARTS, _BLOCKS = 10, 20
 _DECAYS = {"lsmc": 1.0, "lstd": 0.0, "lstd-lambda": 0.7}  # each method's λ
 
 
@@ -72,11 +72,13 @@ def evaluate_run(
     log, evidence = modelling.log, open_evidence(folder)
     if data is not None:
         log = read_later(config, modelling, data)
+    if method == "auto":
+        # Networks would only blur a finite system's chances.
+        corrects = evidence and (modelling.table is not None or name != OFFLINE)
+        method = "fitted-q" if modelling.recurs and not corrects else "model"
     if not log.rewards.any():
         reason = "the log has no reward"
         return report | {"method": method, "estimate": None, "reason": reason, "warnings": []}
-    if method == "auto":
-        method = "fitted-q" if modelling.recurs and not evidence else "model"
     report["method"] = method
     if method == "model":
         if data is not None:
@@ -140,7 +142,16 @@ def in_model(
 
 def own_value(log: Transitions, gamma: float) -> dict[str, Any]:
     """What its controller earned."""
-    return asdict(mean_return(discounted_returns(log, gamma)[_starts(log, gamma)], gamma))
+    starts, blocks = _starts(log, gamma), np.array_split(log.rewards, min(_BLOCKS, len(log)))
+    found = mean_return(discounted_returns(log, gamma)[starts], gamma)
+    # An episode that was cut off goes on at the mean reward, whose own error so counts too.
+    ends = episode_ends(log)[np.searchsorted(episode_ends(log), starts)]
+    assumed = (
+        np.mean(gamma ** (ends + 1 - starts) * ~log.terminated[ends]) if len(starts) > 1 else 1
+    )
+    error = half_width(np.array([block.mean() for block in blocks]) / len(blocks))
+    error *= float(assumed) / (1 - gamma)
+    return asdict(replace(found, low=found.low - error, high=found.high + error))
 
 
 def _starts(log: Transitions, gamma: float) -> np.ndarray:

@@ -58,10 +58,10 @@ class PolicyHistory:
         return replace(self, current=name, earlier=earlier)
 
     def rolled_back(self, name: str) -> "PolicyHistory":
-        """The same, with the later logs that only the current policy learned from withdrawn."""
-        kept, known = (self.version(each).get("updates", 0) for each in (name, self.current))
+        """The same, with the later logs that came after that policy withdrawn."""
+        kept = self.version(name).get("updates", 0)
         updates = [
-            update | {"withdrawn": kept < n <= known or (update["withdrawn"] and n != kept)}
+            update | {"withdrawn": n > kept or (update["withdrawn"] and n != kept)}
             for n, update in enumerate(self.updates, 1)
         ]
         return replace(self.switched(name), updates=updates)

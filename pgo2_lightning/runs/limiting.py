@@ -15,8 +15,9 @@ from pgo2_lightning.queries.journal import Journal
 from pgo2_lightning.queries.limits import resolve_limits
 from pgo2_lightning.runs.folder import RunFolder
 
-# In widths beyond all that has been seen. A reward may hold a fine, and to ask records nothing.
+# In widths beyond all that has been seen. A reward may hold a fine.
 _FAR, _ABSURD = 10, 100
+_MOST_BREACHES = 0.02  # of the steps
 
 
 def stated(config: LimitsConfig) -> dict[str, Any]:
@@ -45,13 +46,19 @@ def to_train_under(folder: RunFolder) -> dict[str, Any]:
     return {key: value for key, value in stated_limits(folder).items() if key != "fallback"}
 
 
-def refuse_untrained(folder: RunFolder, name: str) -> None:
-    """Only training makes a policy respect a limit on an observation."""
-    wanted, trained = to_train_under(folder), folder.history().version(name).get("limits", {})
+def refuse_unfit(folder: RunFolder, name: str) -> None:
+    """Only training makes a policy respect a limit on an observation, and it may fail to."""
+    version = folder.history().version(name)
+    wanted, trained = to_train_under(folder), version.get("limits", {})
     if any(key.startswith("observation") and trained.get(key) != wanted[key] for key in wanted):
         raise UserError(
             f"The policy {name} was not trained under this run's limits on observations. Train one "
             f"that is with: {shlex.join(['pgo2', 'adapt', str(folder.path)])}"
+        )
+    if wanted == trained and (rate := version.get("breaches") or 0) > _MOST_BREACHES:
+        raise UserError(
+            f"The policy {name} passes a limit on an observation in {rate:.0%} of steps in the "
+            "model, and training found none that keeps it. Loosen the limits with pgo2 limits."
         )
 
 
@@ -61,6 +68,7 @@ def seen_by(folder: RunFolder, version: dict[str, Any] | None = None) -> Seen:
     queries = Journal.open(folder.journal).sound if version is None or version["queries"] else []
     if version is not None:
         queries = [query for query in queries if query.number <= version["queries"]]
+        queries = [query for query in queries if query.number not in version.get("suspects", ())]
         updates = updates[: version.get("updates", 0)]
     rows = [row for update in updates if not update["withdrawn"] for row in update["extremes"]]
     for query in queries:
@@ -70,10 +78,10 @@ def seen_by(folder: RunFolder, version: dict[str, Any] | None = None) -> Seen:
 
 
 def refuse_absurd(
-    seen: Seen, columns: Columns, values: dict[str, Any], asking: bool = False
+    seen: Seen, columns: Columns, values: dict[str, Any], remedy: str = "add --confirm"
 ) -> None:
     """Of observations and a reward, by what to call them. None stands for one not given."""
-    widths = [_ABSURD if asking else _FAR] * (len(seen.low) - 1) + [_ABSURD]
+    widths = [_FAR] * (len(seen.low) - 1) + [_ABSURD]
     low, high = seen.fences(np.array(widths))
     for what, row in values.items():
         cells = [(-1, what, row)] if isinstance(row, float) else []
@@ -85,7 +93,7 @@ def refuse_absurd(
                 raise UserError(
                     f"{name} is {shown(value)}, and so far it has been from "
                     f"{shown(seen.low[place])} to {shown(seen.high[place])}. If that is no "
-                    "mistake, add --confirm."
+                    f"mistake, {remedy}."
                 )
 
 

@@ -150,9 +150,19 @@ def adopt(
         "reason": verdict.reason,
         "updates": history.update_number,
         "limits": to_train_under(folder) if verdict.gain else {},
+        "breaches": verdict.figures.get("breaches"),
+        "suspects": verdict.diagnosis.suspects,
     }
     folder.write_history(replace(history.switched(name), versions=list(versions.values())))
     return name
+
+
+def note_declined(folder: RunFolder, rival: str, verdict: Verdict) -> None:
+    """A policy that held its own under the limits keeps them as well as one trained to."""
+    history, limits = folder.history(), to_train_under(folder)
+    if verdict.gain and (limits or history.version(rival).get("limits")):
+        breaches = verdict.figures.get("breaches")
+        folder.write_history(history.noting(rival, limits=limits, breaches=breaches))
 
 
 def _same_weights(first: Policy, second: Policy) -> bool:

@@ -34,8 +34,9 @@ from pgo2_lightning.runs.config import Config
 from pgo2_lightning.runs.folder import OFFLINE, RunFolder
 from pgo2_lightning.runs.inputs import Inputs
 from pgo2_lightning.runs.launch import device_of
-from pgo2_lightning.runs.limiting import to_train_under
-from pgo2_lightning.runs.loading import adopt, open_learner, open_modelling
+from pgo2_lightning.runs.limiting import refuse_absurd, seen_by, to_train_under
+from pgo2_lightning.runs.loading import adopt, note_declined, open_learner, open_modelling
+from pgo2_lightning.runs.policy_choice import choose_policy
 from pgo2_lightning.runs.trainers import make_trainer
 
 _QUERIES_BETWEEN_CHECKPOINTS = 10
@@ -83,10 +84,11 @@ class Phases:
             if self.writes:
                 self.plots.draw_reward(self.inputs.algorithm, steps)
         limits, source = to_train_under(self.folder), self.config.offline.from_run
-        trained_under = None  # limits
+        trained_under, breaches = None, None  # its limits, and how often it passes them
         if self.inputs.trained is not None:
             home = RunFolder(source) if source else self.folder
-            trained_under = home.history().version(OFFLINE).get("limits", {})
+            version = home.history().version(OFFLINE)
+            trained_under, breaches = version.get("limits", {}), version.get("breaches")
         if trained_under != limits and self.improve_in_model():
             trained_under = limits
         policy = self.policy
@@ -101,8 +103,9 @@ class Phases:
             self.report(policy, "offline", measures, steps, last=not self.budget)
             self.folder.write_results(self.results)
             if trained_under:
+                breaches = self.results.get("dynamics", {}).get("breaches", breaches)
                 self.folder.write_history(
-                    self.folder.history().noting(OFFLINE, limits=trained_under)
+                    self.folder.history().noting(OFFLINE, limits=trained_under, breaches=breaches)
                 )
             policy.save(self.folder.policy(OFFLINE))
 
@@ -154,10 +157,12 @@ class Phases:
         if learner.learned < usable:
             self.ask(learner, usable)
         learner.policy.to(self.device)  # a Trainer leaves its module on the CPU
-        adapted, verdict = learner.finalise(self.final_fit)
-        policy = adapted if verdict.accepted else offline
+        rival, new_limits = self.rival()
+        current = None if rival == OFFLINE else choose_policy(self.folder, rival)[1]
+        adapted, verdict = learner.finalise(self.final_fit, current, new_limits)
+        policy = adapted if verdict.accepted else current or offline
         measures = self.results["offline"]["starts"]
-        if verdict.accepted or config.report.plots:  # which draw the episodes
+        if policy is not offline or config.report.plots:  # which draw the episodes
             measures = self.evaluation.measure(policy)
         queries = [] if config.online.control else learner.queries
         self.results["online"] = reporting.phase(measures, learner.steps) | {
@@ -170,11 +175,24 @@ class Phases:
             self.report(policy, "online", measures, learner.learned, queries, last=True)
             if verdict.accepted:
                 adopt(self.folder, policy, told, verdict, learner.steps)
-            elif (history := self.folder.history()).current != OFFLINE:
-                # A smaller budget's policy is current, and the results describe the offline one.
-                self.folder.write_history(history.switched(OFFLINE))
+            else:
+                note_declined(self.folder, rival, verdict)
+                if (history := self.folder.history()).current != rival:  # a smaller budget's
+                    self.folder.write_history(history.switched(rival))
             self.results["online"]["policy"] = self.folder.history().current
             self.folder.write_results(self.results)
+
+    def rival(self) -> tuple[str, bool]:
+        """The policy to beat, and whether the limits are new to it.
+
+        A raised budget starts again from the offline one, unless limits or a log have come since.
+        """
+        history, limits = self.folder.history(), to_train_under(self.folder)
+        lessons = self.config.online.final_fit == "lessons"
+        stale = lessons and history.version(OFFLINE).get("limits", {}) != limits
+        name = history.current if stale or history.last_update else OFFLINE
+        new_limits = stale and history.version(name).get("limits", {}) != limits
+        return ranks.gather((name, new_limits))[0]
 
     def final_fit(self, fit: FinalFit) -> None:
         """It is short, so it keeps no checkpoint, and a resumed run does it again."""
@@ -187,9 +205,18 @@ class Phases:
                 learner.save(self.folder.online_checkpoint)
 
         task, first = self.inputs.task, learner.learned
-        formula = formula_of(self.folder, Columns.of(self.folder.read_spaces()))
+        columns = Columns.of(self.folder.read_spaces())
+        formula, real = formula_of(self.folder, columns), self.config.task.name == "custom"
+
+        def vet(values: dict[str, Any]) -> None:
+            if real:
+                remedy = "go on with pgo2 ask and pgo2 tell, which take --confirm"
+                refuse_absurd(seen_by(self.folder), columns, values, remedy)
+
         restore = self.config.task.restores()
-        asker: Callback = OnlineQueries(task, self.journal, restore, self.inputs.expert, formula)
+        asker: Callback = OnlineQueries(
+            task, self.journal, restore, self.inputs.expert, formula, vet
+        )
         if self.config.online.control:
             asker = ControlQueries(task)
         stream = QueryStream(first, usable)

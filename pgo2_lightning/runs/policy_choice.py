@@ -1,10 +1,12 @@
 """One of a run's policies, by the name that a user gives, under the run's limits."""
 
-from pgo2_lightning.errors import unknown_name
+from pgo2_lightning.errors import UserError, unknown_name
 from pgo2_lightning.policies.policy import Policy
 from pgo2_lightning.queries.entries import Columns
+from pgo2_lightning.queries.journal import Journal
+from pgo2_lightning.runs.campaign_telling import learned_wrongly
 from pgo2_lightning.runs.folder import RunFolder
-from pgo2_lightning.runs.limiting import limits_of, refuse_untrained, seen_by
+from pgo2_lightning.runs.limiting import limits_of, refuse_unfit, seen_by
 
 
 def choose_policy(folder: RunFolder, name: str) -> tuple[str, Policy]:
@@ -21,7 +23,9 @@ def choose_policy(folder: RunFolder, name: str) -> tuple[str, Policy]:
 def for_plant(folder: RunFolder, name: str) -> tuple[str, Policy]:
     """The same, as it leaves the run: it knows the user's names, and refuses a wild reading."""
     name, policy = choose_policy(folder, name)
-    refuse_untrained(folder, name)
+    refuse_unfit(folder, name)
+    if wrong := learned_wrongly(folder.history(), Journal.open(folder.journal), name):
+        raise UserError(f"{wrong}. Adapt again, or roll back.")
     columns = Columns.of(folder.read_spaces())
     policy.limit(policy.guard.limits, seen_by(folder, folder.history().version(name)))
     policy.observation_names, policy.codebook = columns.observation_names, columns.codebook

@@ -27,6 +27,27 @@ def read_later(config: Config, modelling: Modelling, source: str | PathLike[str]
     return later
 
 
+def refuse_older(
+    later: Transitions, log: Transitions, last: dict[str, Any] | None, told: int
+) -> None:
+    """What is learned from last is taken for the system as it is now."""
+    if (told or last) and log_digest(later) == log_digest(log):
+        raise UserError(f"{later.source} is the run's own log, and newer steps are known.")
+    known = [(_dates(log) or [None])[0], last and last["ends"]]
+    if (dates := _dates(later)) and dates[1] < (newest := max(filter(None, known), default="")):
+        raise UserError(
+            f"{later.source} ends at {dates[1]}, and the run has rows from {newest}. An update "
+            "needs the newest log; `pgo2 evaluate --data` takes any."
+        )
+
+
+def _dates(log: Transitions) -> list[str] | None:
+    """Its first and its last."""
+    if log.times is None or log.times.dtype.kind != "M":
+        return None
+    return [str(time.astype("datetime64[s]")) for time in (log.times.min(), log.times.max())]
+
+
 def lessons_of(later: Transitions, modelling: Modelling) -> tuple[Transitions, str | None]:
     """The rows to learn from; and from when on the system differs, in the file's own terms."""
     if modelling.table is not None:  # the last outcome of each state and action
@@ -56,6 +77,7 @@ def store(later: Transitions, modelling: Modelling, path: Any, told: int) -> dic
         "rows": len(later),
         "queries": told,
         "since": since,
+        "ends": (_dates(later) or [None])[-1],
         "extremes": [seen.low, seen.high],
         "withdrawn": False,
     }

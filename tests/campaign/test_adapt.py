@@ -6,6 +6,7 @@ import torch
 import yaml
 
 from pgo2_lightning import QueryCampaign, UserError, load_policy
+from pgo2_lightning.runs.export import export_run
 
 
 def weights(run):
@@ -118,6 +119,8 @@ def test_a_corrected_typo_leaves_no_trace_in_the_policy(run, campaign, spend, tm
     assert "adapted-1 learned from query 2" in note and campaign.status().policy == "offline"
     with pytest.raises(UserError, match="before it was corrected"):
         campaign.rollback("adapted-1")
+    with pytest.raises(UserError, match="before it was corrected"):
+        export_run(run, "pt2", run / "wrong.pt2", "adapted-1")
     assert campaign.adapt().notes == []
     assert torch.equal(weights(run), weights(clean))
 

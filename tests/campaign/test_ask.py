@@ -24,8 +24,8 @@ def test_the_anchor_is_that_row_of_the_users_file(pgo2, run):
 
 def test_a_state_far_from_the_log_is_called_unusual(pgo2, run, campaign):
     assert campaign.ask([500, -5]).unusualness < 0.9
-    assert campaign.ask([5000, -5]).unusualness == 1
-    assert "outside the log" in pgo2("ask", run, "--obs=5000,-5").out
+    assert campaign.ask([1500, -5]).unusualness == 1
+    assert "outside the log" in pgo2("ask", run, "--obs=1500,-5").out
 
 
 def test_asking_again_in_any_spelling_changes_nothing(pgo2, run, campaign):

@@ -9,6 +9,8 @@ import torch
 
 from pgo2_lightning import QueryCampaign, UserError, load_policy
 from pgo2_lightning.policies.guard import NO_ACTION
+from pgo2_lightning.policies.policy import Policy
+from pgo2_lightning.runs.compose import compose
 
 STATES = np.random.default_rng(0).normal([500, -5], [30, 2], (40, 2)).astype(np.float32)
 
@@ -72,6 +74,33 @@ def test_with_no_fallback_act_refuses_a_wild_reading_by_name(run):
     assert np.isfinite(policy.act([800, -5])).all()  # ten deviations out, and no fault
 
 
+def test_a_discarded_try_says_nothing_of_where_the_valve_stands(limited, tmp_path):
+    campaign = QueryCampaign(shutil.copytree(limited, tmp_path / "run"))
+    campaign.ask(STATES[0], last_action=[20, 0])
+    campaign.tell(1, discard=True)
+    with pytest.raises(UserError, match="--last-action"):
+        campaign.ask(STATES[0])
+
+
+def test_a_wild_last_action_is_a_bad_reading(limited):
+    valve = load_policy(limited).act(STATES[0], last_action=[-9999, 0])[0]
+    assert valve == 40
+
+
+def test_they_go_with_a_policys_file_and_to_a_run_made_from_this_one(limited):
+    (saved,) = (Policy.load(path) for path in limited.glob("policies/adapted-*.pt"))
+    assert saved.guard.limits.max_change == [0.3, 1]
+    config = compose({"offline.from_run": str(limited), "limits.low": None}, limited)
+    assert (config.limits.high, config.limits.low) == ({"valve": 60.1}, None)
+
+
+def test_new_limits_void_a_pending_query(campaign):
+    campaign.ask(STATES[0])
+    campaign.set_limits({"fallback": [40, 0]})
+    assert campaign.status().pending is None
+    assert campaign.ask(STATES[0]).query == 1 and campaign.status().pending
+
+
 def test_masks_and_bounds_on_discrete_actions(pgo2, discrete_run):
     free = load_policy(discrete_run).act(STATES)
     masks = np.arange(5) != free[:, None]
@@ -98,6 +127,9 @@ def test_a_policy_not_trained_under_an_observations_limit_does_not_leave(pgo2, r
     refused = pgo2("export", run, "--out", run / "policy.pt2")
     assert refused.status == 2 and "pgo2 adapt" in refused.err
     assert pgo2("adapt", run).status == 0 and load_policy(run)
+    assert pgo2("limits", run, "observation_high.level=480").status == 0
+    with pytest.raises(UserError, match="training found none that keeps it"):
+        load_policy(run)
     assert "No limits" in pgo2("limits", run, "observation_high.level=null").out
 
 

@@ -28,7 +28,7 @@ class Heater:
         return self.temp
 
 
-def write(path, seed, rows=3000, fouls_at=None):
+def write(path, seed, rows=3000, fouls_at=None, start="2026-03-01"):
     heater, lines = Heater(seed), []
     for row in range(rows):
         heater.gain = 0.8 if fouls_at is not None and row >= fouls_at else 1.0
@@ -36,7 +36,7 @@ def write(path, seed, rows=3000, fouls_at=None):
         lines.append((heater.temp, valve))
         heater.step(valve)
     table = pd.DataFrame(lines, columns=["temp", "valve"])
-    table.insert(0, "time", pd.date_range("2026-03-01", periods=rows, freq="min"))
+    table.insert(0, "time", pd.date_range(start, periods=rows, freq="min"))
     table.to_csv(path, index=False)
     return path
 
@@ -95,6 +95,8 @@ def test_the_formula_gives_each_querys_reward(run):
     assert [q["reward"] for q in campaign.status().queries] == pytest.approx([-3.2, -1.4])
     campaign.tell(2, next_observation=[62], correct=True)
     assert campaign.status().queries[1]["reward"] == pytest.approx(-2.4)
+    campaign.tell(1, action=[20], correct=True)
+    assert campaign.status().queries[1]["reward"] == pytest.approx(-3)
 
 
 def test_a_new_goal_keeps_the_model(trained):
@@ -123,6 +125,8 @@ def test_a_later_log_dates_a_change_and_the_policy_follows_it_there_and_back(pgo
     assert abs(since - pd.Timestamp("2026-03-02 01:00")) < pd.Timedelta("40min")
     assert miss(run, 0.8) < 0.4 < before / 3
 
+    with pytest.raises(UserError, match="needs the newest log"):
+        campaign.update(write(tmp_path / "old.csv", 3, 300, start="2026-02-01"))
     cleaned = campaign.update(write(tmp_path / "cleaned.csv", 3))
     assert cleaned.accepted and not cleaned.changed and miss(run) < 0.3
     assert [campaign.rollback(), campaign.rollback()] == ["adapted-1", "offline"]

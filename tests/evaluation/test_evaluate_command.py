@@ -91,7 +91,7 @@ def test_without_an_environment_the_log_gives_the_value(bandit_run, evaluate):
     assert "does not cover" in text
 
 
-def test_an_adapted_policy_that_leaves_the_log_gets_both_warnings(bandit_run, tmp_path, evaluate):
+def test_a_policy_that_leaves_the_log_gets_no_number(bandit_run, tmp_path, evaluate):
     folder = RunFolder(shutil.copytree(bandit_run, tmp_path / "run"))
     policy = load_policy(folder.path)
     with torch.no_grad():
@@ -101,7 +101,8 @@ def test_an_adapted_policy_that_leaves_the_log_gets_both_warnings(bandit_run, tm
     versions = [*folder.history().versions, {"name": "adapted-1", "queries": 9, "reason": ""}]
     folder.write_history(PolicyHistory("adapted-1", versions))
     text = evaluate(folder.path)
-    assert "leaves the log's support" in text
+    assert "cannot be told: the policy leaves the log's support" in text
+    assert evaluate(folder.path, "--json")["estimate"] is None
     assert "the old system" in text
     assert "Warning" not in evaluate(folder.path, "--policy", "offline")
 

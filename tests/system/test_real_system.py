@@ -31,3 +31,13 @@ def test_rollouts_happen_only_when_asked_for(lab):
     assert not (lab.path / "touches.txt").exists()
     assert lab.command("evaluate", "run", "--method", "rollouts") == 0
     assert touches(lab)["step"] == 50 * 9
+
+
+def test_a_failed_sensor_stops_the_queries_at_the_fallback(lab, capsys):
+    settings = "task.env_kwargs.fails_at=3", "limits.fallback=12"
+    assert lab.command(*at_the_defaults(lab, *settings)) == 2
+    assert "Query 3's answer" in capsys.readouterr().err
+    assert lab.steps()[3:] == ["0 [12.0]"]
+    assert [query["discarded"] for query in lab.json("journal.json")["queries"]] == [0, 0, 1]
+    assert lab.resume("online.queries=4") == 0
+    assert lab.json("results.json")["online"]["queries"] == len(lab.steps()) - 1 == 4

@@ -48,8 +48,9 @@ class WiredTank(Tank):
 class CountedTank(Tank):
     """Notes everything that is done to it in touches.txt."""
 
-    def __init__(self):
+    def __init__(self, fails_at=None):
         super().__init__()
+        self.fails_at = fails_at
         self.note("make")
 
     def note(self, what):
@@ -62,7 +63,8 @@ class CountedTank(Tank):
 
     def step(self, action):
         self.note("step")
-        return super().step(action)
+        reading, *rest = super().step(action)
+        return reading - 9999 * (self.steps == self.fails_at), *rest
 
     def close(self):
         self.note("close")
