@@ -32,6 +32,7 @@ _FINEST = 2e-3  # in typical steps, or in the reward's spread: no reading is tak
 # actuator is likelier than one that touches a single column.
 _LIKELY, _POSSIBLE, _RARE, _PER_OUTPUT = -1.0, -4.5, -7.0, -1.0
 _VARIED = 0.02  # standard deviations
+_RESTING = 0.05  # typical steps
 _LOCAL = 0.25  # the share of a reward's correction that may not hold far from the queries
 _SAME_PLACE = 0.3  # standard deviations, within which a query's ending counts
 
@@ -131,7 +132,9 @@ class Corrected(Simulator):
         common = self._with_past(terms, contexts)[:, None].expand(-1, layout.modelled, -1, -1)
         noise = _noise(model.residuals[:, :-1])
         noise = torch.where(steps.age[:, None] < layout.lags, 3 * model.unaided + noise, noise)
-        hidden = steps.terminated[:, None] | self.saturated(steps.contexts, steps.changes)
+        # A stop hides what pushes against it. A column that merely rests there hides nothing.
+        pushed = (steps.changes - plain.mean(0)).abs() > _RESTING
+        hidden = steps.terminated[:, None] | self.saturated(steps.contexts, steps.changes) & pushed
         noise = torch.where(hidden, 1e6, noise)
         errors = torch.where(hidden, 0.0, steps.changes - plain).mT
         own = torch.cat([plain.mT[..., None], common], -1)
