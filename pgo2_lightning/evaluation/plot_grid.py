@@ -88,7 +88,9 @@ def distance_maps_figure(task: GridTask, policy: ConcavePolicy) -> Figure:
 
 def _actions(layout: GridLayout, policy: Policy) -> dict[Cell, int]:
     cells = layout.cells(unseen=False) + layout.cells(unseen=True)
-    return dict(zip(cells, policy.controller().step(cells).tolist(), strict=True))
+    return dict(
+        zip(cells, policy.act(cells, last_action=policy.guard.limits.start).tolist(), strict=True)
+    )
 
 
 def _walk(layout: GridLayout, actions: dict[Cell, int], start: Cell) -> list[Cell]:

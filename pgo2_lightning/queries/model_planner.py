@@ -180,7 +180,7 @@ class ModelPlanner(Planner):
             if verdict.accepted or not self.config.guard:
                 return candidate[0], replace(verdict, diagnosis=found)
             declined.append(verdict)
-            if verdict.gain and not corrected.distrust:  # a weaker check must not overrule it
+            if verdict.gain and not corrected.distrust and verdict.gain.high <= 0:
                 break
         reason = ", and ".join(verdict.reason for verdict in declined)
         gain = next((verdict.gain for verdict in declined if verdict.gain), None)

@@ -90,7 +90,7 @@ def test_a_wild_last_action_is_a_bad_reading(limited):
 def test_they_go_with_a_policys_file_and_to_a_run_made_from_this_one(limited):
     (saved,) = (Policy.load(path) for path in limited.glob("policies/adapted-*.pt"))
     assert saved.guard.limits.max_change == [0.3, 1]
-    config = compose({"offline.from_run": str(limited), "limits.low": None}, limited)
+    config = compose({"offline.from_run": str(limited), "limits.low": None}, limited / "no conf")
     assert (config.limits.high, config.limits.low) == ({"valve": 60.1}, None)
 
 

@@ -26,6 +26,7 @@ COMMAND_LINES = {
         "task.name": "custom",
         "task.env_id": "Pendulum-v1",
         "data.path": "pendulum.hdf5",
+        "evaluation.episodes": 50,
         "online.queries": 0,
     },
 }

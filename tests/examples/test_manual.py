@@ -48,11 +48,13 @@ def test_the_encoder_is_trained_and_saved(run):
     assert not torch.equal(early, final)
 
 
-def test_the_last_snapshot_is_the_offline_policy(run):
+def test_the_last_snapshot_has_the_offline_policys_q(run):
     folder = run[0]
     assert sorted(p.name for p in (folder / "snapshots").iterdir()) == ["step-20.pt", "step-40.pt"]
     paths = folder / "snapshots" / "step-40.pt", folder / "policies" / "offline.pt"
-    torch.testing.assert_close(*(Policy.load(path).state_dict() for path in paths), rtol=0, atol=0)
+    torch.testing.assert_close(
+        *(Policy.load(path).network.group("q") for path in paths), rtol=0, atol=0
+    )
 
 
 def test_the_table_holds_the_journal(run):

@@ -12,8 +12,8 @@ from packaging.utils import canonicalize_name
 ROOT = Path(__file__).parents[2]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
 EXTRAS = PROJECT["optional-dependencies"]
-# Lightning's logger imports it, and Lightning does not require it.
-INDIRECT = {"tensorboard"}
+# Lightning's logger imports one, and Lightning does not require it. `zoneinfo` reads the other.
+INDIRECT = {"tensorboard", "tzdata"}
 
 
 def required(lines):

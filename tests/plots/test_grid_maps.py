@@ -30,7 +30,10 @@ def planner(task):
         nearest = min(range(4), key=lambda action: steps[task.layout.move(cell, action)])
         return DOWN if cell[1] == 19 else nearest
 
-    return SimpleNamespace(act=lambda cells: np.array([choose(tuple(map(int, c))) for c in cells]))
+    return SimpleNamespace(
+        act=lambda cells, **_: np.array([choose(tuple(map(int, c))) for c in cells]),
+        guard=SimpleNamespace(limits=SimpleNamespace(start=None)),
+    )
 
 
 def arrows(figure):

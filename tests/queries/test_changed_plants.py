@@ -7,6 +7,7 @@ import pytest
 from scipy.linalg import solve_discrete_are
 
 from pgo2_lightning.data.spaces import BoxActions, DiscreteActions
+from pgo2_lightning.queries.evidence import Evidence
 from pgo2_lightning.queries.final_fit import FinalFit
 from pgo2_lightning.queries.journal import Query
 from pgo2_lightning.queries.offline_fit import improve_offline
@@ -163,6 +164,29 @@ def test_a_column_that_the_log_never_varied_does_not_hide_a_change(train):
     assert found.findings == ["action has 0.50 of its old effect on obs_1."]
 
 
+def test_a_setpoint_that_rests_at_its_highest_is_not_taken_to_drift(train):
+    """Nor is a state that the queries never varied given an effect."""
+    states, actions, rewards, afters, ended = columns(
+        lambda rng: rng.uniform(-1, 1, 1).astype(np.float32), np.asarray
+    )
+    setpoints = np.repeat(np.arange(150) % 3, 20)
+    states, afters = (np.column_stack([x, setpoints]) for x in (states, afters))
+    afters[19::200, 2] = 1
+    system = train((states, actions, rewards, afters, ended), BoxActions((-1.0,), (1.0,)), steps=5)
+    queries = [
+        Query(n, [*state, 2], push.tolist(), float(reward(state, push)), [*move(state, push), 2])
+        for n, (state, push) in enumerate(zip(STARTS, actions[:20], strict=False), 1)
+    ]
+    modelling, rows = system.modelling, Evidence(queries).rows(system.policy.units)
+    contexts = modelling.ensemble.each(
+        modelling.ensemble.layout.steps(modelling.rows[::50]).contexts
+    )
+    pushes = modelling.ensemble.each(modelling.rows[::50].actions)
+    for modelling.seed in range(8):
+        moved = modelling.corrected(rows)[0].change(contexts, pushes)
+        assert (moved - modelling.ensemble.change(contexts, pushes)).abs().max() < 0.1
+
+
 def test_the_pseudometric_can_be_the_corrections_distance(cart):
     verdict = asked(cart, 10, gain=0.5, distance="pseudometric", fit_steps=3).finalise()[1]
     assert verdict.diagnosis.findings == ["action has 0.50 of its old effect on obs_1."]
@@ -180,3 +204,25 @@ def test_discrete_actions_that_were_swapped_are_swapped_back(train):
         mean_return(lambda s, p=p: push(p.act(s)), -1) for p in (system.policy, policy)
     )
     assert after - before > 0.95 * (rounded_lqr - before)
+
+
+def test_an_untrained_policy_gives_way_to_the_clone_of_a_good_log(train):
+    law, rows = np.array([[0.7, 1.0]]), []
+    rng = np.random.default_rng(0)
+    for state in rng.uniform(-1, 1, (100, 2)):
+        for _ in range(30):
+            push = (-law @ state + rng.normal(0, 0.1)).clip(-1, 1).astype(np.float32)
+            rows.append((state, push, reward(state, push), move(state, push)))
+            state = rows[-1][-1]
+    log = *map(np.array, zip(*rows, strict=True)), [False] * len(rows)
+    system = train(log, BoxActions((-1.0,), (1.0,)), steps=1)
+    system.modelling.policy_steps = 1
+    policy, report = improve_offline(system.modelling, system.policy, FinalFit.run)
+    logged = mean_return(lambda states: -states @ law.T, 1)
+    assert report["below_log"] and report["cloned"]
+    assert (
+        mean_return(system.policy.act, 1)
+        < 1.5 * logged
+        < 1.05 * logged
+        < mean_return(policy.act, 1)
+    )

@@ -12,6 +12,7 @@ from pgo2_lightning import load_policy
 from pgo2_lightning.algorithms.baseline import Baseline
 from pgo2_lightning.algorithms.registry import ALGORITHMS
 from pgo2_lightning.data.storage import open_log
+from pgo2_lightning.policies.limits import Limits
 from pgo2_lightning.queries import anchor_cells, anchors
 from pgo2_lightning.runs.export import export_policy
 from pgo2_lightning.tasks.config import TaskConfig
@@ -56,7 +57,7 @@ def test_it_learns_reloads_keeps_its_bounds_and_exports(algo, task, lab):
     rng, space = np.random.default_rng(0), problem.space
     shape = (40, *policy.units.state_shape)
     wild = rng.normal(size=shape) * 10.0 ** rng.integers(-3, 38, size=shape)
-    actions = policy.act(wild)
+    actions = policy.limit(Limits()).act(wild)  # with no fence
     assert np.array_equal(actions, policy.act(wild))
     if task == "Dial":
         assert ((space.low <= actions) & (actions <= space.high)).all()

@@ -168,8 +168,9 @@ def test_the_policy_compiles_with_no_graph_break(case, finished):
     policy = load_policy(finished("grid", *SETTINGS, *case.split()).run)
     observations = policy.units.mean + torch.linspace(-1, 1, 5)[:, None]
     with torch.no_grad():
+        state = policy.blank_state(5)
         compiled = torch.compile(policy, fullgraph=True, backend="eager")
-        assert torch.equal(compiled(observations), policy(observations))
+        assert torch.equal(compiled(observations, state)[0], policy(observations, state)[0])
 
 
 def test_graphs_are_refused_on_a_cpu(lab, capsys):

@@ -93,8 +93,8 @@ def test_every_stored_file_has_a_format_and_loads_without_unpickling(finished):
     lab = finished("Tank")
     tensors = [path for path in lab.files() if path.suffix in (".pt", ".ckpt")]
     assert len(tensors) == 4
-    assert {torch.load(path, weights_only=True)["format"] for path in tensors} == {1, 2}
-    assert {lab.json(path)["format"] for path in lab.files() if path.suffix == ".json"} == {1}
+    assert {torch.load(path, weights_only=True)["format"] for path in tensors} == {1, 3}
+    assert {lab.json(path)["format"] for path in lab.files() if path.suffix == ".json"} == {1, 2}
     assert (lab.run / "config.yaml").read_text().startswith("format: 3\n")
 
 

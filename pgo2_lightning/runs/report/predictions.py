@@ -29,7 +29,7 @@ def model(run: Subject) -> dict[str, Any]:
     drawn = np.sort(np.argsort(-moved / run.units.spread.numpy(), kind="stable")[:_MOST_COLUMNS])
     return {
         "kind": "ensemble",
-        "fitted_now": run.modelling.path is None,
+        "fitted_now": not run.folder.dynamics.exists(),
         "trusted": run.logged.distrust < 1,
         "columns": len(moved),
         "categories": any(column.values for column in run.columns.codebook.observations),

@@ -8,7 +8,7 @@ from pgo2_lightning.data.episodes import episode_starts
 from pgo2_lightning.data.spaces import BoxActions
 from pgo2_lightning.errors import UserError
 from pgo2_lightning.runs.campaign_telling import learned_wrongly
-from pgo2_lightning.runs.limiting import refuse_untrained
+from pgo2_lightning.runs.limiting import refuse_unfit
 from pgo2_lightning.runs.report.subject import Subject, file_names
 
 
@@ -99,7 +99,7 @@ def limits(run: Subject) -> dict[str, Any]:
         if (low, high) != (None, None)
     ]
     try:
-        refuse_untrained(run.folder, run.history.current)
+        refuse_unfit(run.folder, run.history.current)
         trained = True
     except UserError:
         trained = False

@@ -57,7 +57,7 @@ def verdict(facts: dict[str, Any]) -> dict[str, Any]:
             f"Had it learned from the first log alone, it would score {interval(found['offline'])}."
         )
     if not facts["limits"]["trained"]:
-        points.append("The policy was not trained under the limits on readings. Do not use it yet.")
+        points.append("The policy is not known to keep the limits on readings. Do not use it yet.")
     elif ours and found["breaches"]:
         points.append(f"In the model it passes a limit in {found['breaches']:.1%} of steps.")
     if asked["used"]:
