@@ -96,7 +96,7 @@ def next_month(case: str, seed: int, work: Path) -> dict[str, Any]:
 JOBS: dict[str, Callable[[int, Path], dict[str, Any]]] = {
     f"{job.__name__.replace('_', '-')}:{case}": partial(job, case)
     for job, cases in (
-        (under_limits, ("tank", "tank-fouled")),
+        (under_limits, ("tank",)),
         (with_memory, ("tank", "tank-fouled", "tank-hotter")),
         (next_month, ("tank", "tank-fouled")),
     )

@@ -1,4 +1,4 @@
-"""Redraw the tables and the picture of results.md from benchmarks/results/plants.json."""
+"""Redraw the tables and the picture of results.md from benchmarks/results/."""
 
 import json
 import re
@@ -15,7 +15,10 @@ sys.path.append(str(ROOT / "benchmarks"))
 from plant_cases import CASES, OTHERS  # noqa: E402
 
 PAGE, PICTURE = ROOT / "docs" / "results.md", ROOT / "docs" / "pictures" / "plants.png"
-CELLS = json.loads((ROOT / "benchmarks" / "results" / "plants.json").read_text(encoding="utf-8"))
+CELLS, JOBS, INTERVALS = (
+    json.loads((ROOT / "benchmarks" / "results" / f"{name}.json").read_text(encoding="utf-8"))
+    for name in ("plants", "tank_job", "intervals")
+)
 BUDGETS = "0", "20", "50", "100"
 
 
@@ -89,9 +92,92 @@ def pendulum() -> str:
     return shown(each("pendulum", "0")) + "\n"
 
 
+def job(name: str) -> dict[str, list[dict[str, Any]]]:
+    """Each case's cells, in order of seed."""
+    named = {row.partition(":")[2]: cells for row, cells in JOBS.items() if row.startswith(name)}
+    return {case: [cells[seed] for seed in sorted(cells)] for case, cells in named.items()}
+
+
+def memory() -> str:
+    rows, targets = [], {"tank": -150, "tank-fouled": -170, "tank-hotter": -220}
+    for case, cells in job("with-memory").items():
+        returns = [cell["return"] for cell in cells]
+        verdict = shown([targets[case]]) + (
+            ": met" if np.mean(returns) >= targets[case] else ": **missed**"
+        )
+        rows.append([case, shown(c["before"] for c in cells), shown(returns), verdict])
+    return table(["Case", "M = 0", "M = 100", "Target"], *rows)
+
+
+def limits() -> str:
+    rows = []
+    for case, cells in job("under-limits").items():
+        for part in ("queries", "rollouts"):
+            returns = shown(cell["return"] for cell in cells) if part == "rollouts" else ""
+            moves, hottest = (
+                shown((c[part][k] for c in cells), 2) for k in ("largest_move", "hottest")
+            )
+            over = ", ".join(f"{cell[part]['over']:.2%}" for cell in cells)
+            rows.append([f"{case}, {part}", moves, over, hottest, returns])
+    return table(["Case", "Largest move", "Steps over 72", "Hottest", "Return"], *rows)
+
+
+def update() -> str:
+    rows = [
+        [
+            case,
+            *(shown(cell[key] for cell in cells) for key in ("before", "return")),
+            ", ".join("yes" if cell["changed"] else "no" for cell in cells),
+            shown(cell["seconds"] for cell in cells),
+            " ".join(cells[0]["findings"]),
+        ]
+        for case, cells in job("next-month").items()
+    ]
+    return table(
+        ["Month", "Before", "After", "`changed`", "CPU seconds", "Findings, on seed 0"], *rows
+    )
+
+
+def intervals() -> str:
+    rows, every = [], list[Any]()
+
+    def row(name: str, pairs: list[Any]) -> list[str]:
+        given = [(held, width) for held, width in pairs if held is not None]
+        held = f"{sum(held for held, _ in given)} of {len(given)}" if given else ""
+        width = f"{np.median([width for _, width in given]):.2f}" if given else ""
+        return [name, str(len(pairs)), str(len(pairs) - len(given)), held, width]
+
+    for log, seeds in INTERVALS.items():
+        pairs = []
+        for cell in seeds.values():
+            truths = [pair["truth"] for pair in cell.values() if pair["estimate"]]
+            for pair in cell.values():
+                if (ends := pair["estimate"]) is None:
+                    pairs.append((None, None))
+                else:
+                    width = (ends["high"] - ends["low"]) / np.ptp(truths)
+                    pairs.append((ends["low"] <= pair["truth"] <= ends["high"], width))
+        rows.append(row(log, pairs))
+        every += pairs
+    header = ["Log", "Pairs", "No number", "Hold the truth", "Median width, of the gap"]
+    return table(header, *rows, row("**All**", every))
+
+
 def updated(page: str) -> str:
     """Each part stands between `<!-- NAME -->` and `<!-- end -->`."""
-    makers = {f.__name__: f for f in (returns, conduct, others, pseudometric, times, pendulum)}
+    parts = (
+        returns,
+        conduct,
+        others,
+        pseudometric,
+        times,
+        pendulum,
+        memory,
+        limits,
+        update,
+        intervals,
+    )
+    makers = {f.__name__: f for f in parts}
     pattern = re.compile(r"(<!-- (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
     return pattern.sub(lambda match: match[1] + makers[match[2]]() + match[3], page)
 
