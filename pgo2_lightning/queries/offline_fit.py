@@ -20,6 +20,8 @@ from pgo2_lightning.queries.model_fit import fit_in, trials_in
 from pgo2_lightning.queries.modelling import Modelling
 from pgo2_lightning.seeding import stream
 
+# The least misfit at which an untrusted model is taken. A weaker anchor lets a policy through walls.
+_ROUGH = 0.18
 _CLONE_STEPS, _CLONE_ROWS, _CLONE_RATE = 1000, 256, 3e-3
 _CLONE_PULL = 1e3  # beside which Q has no say
 
@@ -50,7 +52,9 @@ def _weighed_in_ensemble(
         return trials.of(acting(copy.deepcopy(policy).cpu(), simulator))
 
     if simulator.distrust < MOST_DISTRUST or modelling.limits.on_observations:
-        run(fit := fit_in(modelling.simulator(), modelling, policy, policy, steps))
+        own = modelling.simulator()
+        own.misfit = own.misfit if trusted else max(own.misfit, _ROUGH)
+        run(fit := fit_in(own, modelling, policy, policy, steps))
         compared = fit.compared_with(policy)
         better = compared.passes(0.5) and fit.policy.is_finite()
         report |= {"improved": better, "gain": compared.gain._asdict()}

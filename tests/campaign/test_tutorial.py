@@ -31,7 +31,7 @@ def test_the_tutorial_runs_as_written_and_follows_the_fouling(tmp_path):
     print(done.stdout)
     assert done.returncode == 0, done.stderr
     assert "Update from april.csv accepted" in done.stdout
-    assert re.search(r"changed, since about 2026-04-1(0 23|1 00):", done.stdout)
+    assert re.search(r"changed, since about 2026-04-1(0 2[23]|1 0[01]):", done.stdout)
     assert re.search(r"TV101 has 0\.7[3-7] of its old effect on TT101", done.stdout)
     assert "TT101" in (tmp_path / "report.html").read_text(encoding="utf-8")
     miss = re.search(r"([\d.]+) degrees from the setpoint", done.stdout)
