@@ -20,7 +20,7 @@ from pgo2_lightning.queries.model_fit import fit_in, trials_in
 from pgo2_lightning.queries.modelling import Modelling
 from pgo2_lightning.seeding import stream
 
-# The least misfit at which an untrusted model is taken. A weaker anchor lets a policy through walls.
+# The least misfit at which an untrusted model is taken. Any less lets a policy through walls.
 _ROUGH = 0.18
 _CLONE_STEPS, _CLONE_ROWS, _CLONE_RATE = 1000, 256, 3e-3
 _CLONE_PULL = 1e3  # beside which Q has no say
