@@ -33,18 +33,18 @@ def refuse_older(
     """What is learned from last is taken for the system as it is now."""
     if (told or last) and log_digest(later) == log_digest(log):
         raise UserError(f"{later.source} is the run's own log, and newer steps are known.")
-    known = [(_dates(log) or [None])[0], last and last["ends"]]
-    if (dates := _dates(later)) and dates[1] < (newest := max(filter(None, known), default="")):
+    ends, newest = _dates(later)[1], max(_dates(log)[0], last["ends"] if last else "")
+    if ends and ends < newest:
         raise UserError(
-            f"{later.source} ends at {dates[1]}, and the run has rows from {newest}. An update "
+            f"{later.source} ends at {ends}, and the run has rows from {newest}. An update "
             "needs the newest log; `pgo2 evaluate --data` takes any."
         )
 
 
-def _dates(log: Transitions) -> list[str] | None:
-    """Its first and its last."""
+def _dates(log: Transitions) -> list[str]:
+    """Its first and its last; both empty if it has none."""
     if log.times is None or log.times.dtype.kind != "M":
-        return None
+        return ["", ""]
     return [str(time.astype("datetime64[s]")) for time in (log.times.min(), log.times.max())]
 
 
@@ -77,7 +77,7 @@ def store(later: Transitions, modelling: Modelling, path: Any, told: int) -> dic
         "rows": len(later),
         "queries": told,
         "since": since,
-        "ends": (_dates(later) or [None])[-1],
+        "ends": _dates(later)[1],
         "extremes": [seen.low, seen.high],
         "withdrawn": False,
     }
