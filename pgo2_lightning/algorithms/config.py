@@ -64,4 +64,5 @@ class OfflineConfig:
     lr: float = 2e-3  # Adam's learning rate for Q and the prior, or for cloning
     cosine_decay: bool = True  # of every learning rate, to zero; for iql, of its actor's alone
     precision: str = "auto"  # baselines but ploff: fp32, bf16, or auto: bf16 on a CPU that gains
+    held_out: float = 0.0  # the share of episodes kept out of training, for the val/ metrics
     from_run: str | None = None  # skip this phase, and take that run's offline policy

@@ -32,6 +32,7 @@ _RANGES: list[tuple[str, Callable[[float], bool], str]] = [
     ("between 0 and 1", lambda x: 0 < x < 1, "algo.o2rl.online_share algo.bcq.threshold"),
     ("from 0 to 1", lambda x: 0 <= x <= 1, "algo.bcq.pessimism algo.bear.pessimism"),
     ("from 0 to 1", lambda x: 0 <= x <= 1, "algo.bear.warm_up"),
+    ("from 0 to 0.5", lambda x: 0 <= x <= 0.5, "offline.held_out"),
     ("from 2 to 100", lambda x: 2 <= x <= 100, "dynamics.members"),
     ("from 0 to 100", lambda x: 0 <= x <= 100, "dynamics.history"),
     ("from 1 to 1,000", lambda x: 1 <= x <= 1000, "dynamics.horizon"),
@@ -72,10 +73,7 @@ def check_values(config: Config) -> None:
 
 def check(config: Config) -> None:
     check_values(config)
-    if config.task.name == "custom":
-        if config.data.path is None:
-            raise UserError("task=custom needs a log: data.path=FILE.")
-    else:
+    if config.task.name != "custom":
         for name in _CUSTOM_ONLY:
             if getattr(config.task, name):
                 raise UserError(f"task.{name} applies only with task=custom.")

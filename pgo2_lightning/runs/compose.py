@@ -23,12 +23,12 @@ from pgo2_lightning.errors import UserError, unknown_name
 from pgo2_lightning.files import check_format, replacing
 from pgo2_lightning.runs.checks import check
 from pgo2_lightning.runs.config import Config
-from pgo2_lightning.runs.settings import KEYS, SHORTHANDS, assign, flatten, read
+from pgo2_lightning.runs.settings import KEYS, SHORTHANDS, assign, flatten, plain, read
 from pgo2_lightning.runs.trusting import named_in
 from pgo2_lightning.tasks.registry import TASK_PRESETS
 from pgo2_lightning.trust import is_trusted, vouch
 
-FORMAT = 3
+FORMAT = 4
 # Earlier formats lack these keys. Their runs go on by the method that they began with.
 _IN_FORMAT_2 = {"dynamics.policy_steps": 0}
 _IN_FORMAT_1 = {"model.dueling": False, "online.routes": False, "online.afterstates": False}
@@ -100,11 +100,12 @@ def _column_lists(text: str, multirun: bool) -> list[list[str]]:
     return [[name.strip() for name in names.split(",") if name.strip()] for names in lists]
 
 
-def compose(settings: Settings, conf: Path) -> Config:
+def compose(settings: Settings, conf: Path | None = None) -> Config:
     """The code that these settings and `conf` name is the user's own choice, and so is trusted."""
+    settings = flatten(plain(settings))
     if settings.get("resume") is True and "run.dir" in settings:
         return _resumed(settings, conf)
-    layers = [_read_yaml(conf / "config.yaml") if (conf / "config.yaml").exists() else {}]
+    layers = [_read_yaml(conf / "config.yaml") if conf and (conf / "config.yaml").exists() else {}]
     layers += [_experiment(conf, (layers[0] | settings).get("experiment")), settings]
     config = layered(*layers)
     if config.resume:
@@ -121,7 +122,7 @@ def _borrowed(folder: str | None) -> Settings:
         return {}
     tree = _read_saved(path)
     version = tree.pop("format")
-    keys = [*(_BORROWED if version == 1 else ()), *(_IN_FORMAT_2 if version < FORMAT else ())]
+    keys = [*(_BORROWED if version == 1 else ()), *(_IN_FORMAT_2 if version < 3 else ())]
     # It trained without the keys that came later, whatever a preset makes of them now.
     known = flatten(tree)
     keys += [key for key in KEYS if key.startswith("algo.") and key not in known]
@@ -130,7 +131,7 @@ def _borrowed(folder: str | None) -> Settings:
     return {key: read(saved, key) for key in keys}
 
 
-def _resumed(settings: Settings, conf: Path) -> Config:
+def _resumed(settings: Settings, conf: Path | None) -> Config:
     folder = layered({"run.dir": settings["run.dir"]}).run.dir
     if not folder:
         raise UserError("resume=true needs run.dir=FOLDER.")
@@ -159,9 +160,11 @@ def _resumed(settings: Settings, conf: Path) -> Config:
     return config
 
 
-def _experiment(conf: Path, name: Any) -> Settings:
+def _experiment(conf: Path | None, name: Any) -> Settings:
     if name is None:
         return {}
+    if conf is None:
+        raise UserError(f"experiment={name} needs a folder of config files, and none was given.")
     known = {path.stem: path for path in (conf / "experiment").glob("*.yaml")}
     if not known:
         raise UserError(f"experiment={name} needs the file {conf / 'experiment' / f'{name}.yaml'}.")
@@ -198,7 +201,9 @@ def _build(*layers: Settings) -> Config:
 
 
 def to_yaml(config: Config) -> str:
-    return yaml.safe_dump(asdict(config), sort_keys=False, allow_unicode=True)
+    tree = asdict(config)
+    tree["trainer"] |= tree["trainer"].pop("extra")
+    return yaml.safe_dump(tree, sort_keys=False, allow_unicode=True)
 
 
 def save_config(config: Config, path: Path) -> None:
@@ -209,7 +214,7 @@ def save_config(config: Config, path: Path) -> None:
 def load_config(path: Path) -> Config:
     tree = _read_saved(path)
     version, settings = tree.pop("format"), flatten(tree)
-    if version < FORMAT:
+    if version < 3:
         settings.pop("online.hold_q", None)
         settings = _IN_FORMAT_2 | (_IN_FORMAT_1 if version == 1 else {}) | settings
     return _build(settings)

@@ -33,6 +33,7 @@ class TrainerConfig:
     num_nodes: int = 1  # above 1, start each node with torchrun
     cuda_graphs: bool = False  # replay offline updates as CUDA graphs; never yet run on a GPU
     threads: int = 1  # of torch, on each rank; small networks gain little from more
+    extra: dict[str, Any] = field(default_factory=dict)  # trainer.NAME=: any Trainer argument
 
 
 @dataclass

@@ -33,11 +33,27 @@ def flatten(tree: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
     flat: dict[str, Any] = {}
     for name, value in tree.items():
         key = f"{prefix}{name}"
-        if isinstance(value, Mapping) and key not in KEYS:
+        if isinstance(value, Mapping) and key not in KEYS and not _is_extra(key):
             flat |= flatten(value, f"{key}.")
         elif value is not None or not any(known.startswith(f"{key}.") for known in KEYS):
             flat[SHORTHANDS.get(key, key)] = value
     return flat
+
+
+def _is_extra(key: str) -> bool:
+    """Whether it is one of Lightning's own arguments, which `trainer.extra` collects."""
+    return key.startswith("trainer.") and ".".join(key.split(".")[:2]) not in KEYS
+
+
+def plain(value: Any) -> Any:
+    """Paths, tuples and NumPy's values as YAML would hold them."""
+    if isinstance(value, Mapping):
+        return {name: plain(item) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    return value.tolist() if hasattr(value, "tolist") else value
 
 
 def read(config: Config, key: str) -> Any:
@@ -48,6 +64,8 @@ def read(config: Config, key: str) -> Any:
 
 
 def assign(config: Config, key: str, value: Any) -> None:
+    if _is_extra(key):
+        key = key.replace("trainer.", "trainer.extra.", 1)
     owner = next((k for k in KEYS if key == k or key.startswith(f"{k}.")), None)
     open_ended = owner is not None and (KEYS[owner] is Any or get_origin(KEYS[owner]) is dict)
     if owner is None or (key != owner and not open_ended):

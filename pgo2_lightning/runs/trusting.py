@@ -1,12 +1,17 @@
 """Which code a config or a run names."""
 
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from pgo2_lightning.errors import UserError
-from pgo2_lightning.plugins import code_of, is_path
+from pgo2_lightning.plugins import TARGET, code_of, is_path
 from pgo2_lightning.runs.config import Config
 from pgo2_lightning.tasks.config import TaskConfig
 from pgo2_lightning.trust import Code
+
+# The Trainer's arguments that take objects. Under these, a dotted string names a class.
+_OBJECTS = ("logger", "profiler", "strategy", "plugins", "callbacks")
 
 
 def named_in(config: Config) -> dict[str, Code]:
@@ -19,10 +24,26 @@ def named_in(config: Config) -> dict[str, Code]:
         "datamodule": config.datamodule,
         **{f"callbacks.{name}": spec for name, spec in config.callbacks.items()},
     }
+    for name, value in config.trainer.extra.items():
+        specs |= _specs_in(f"trainer.{name}", value, name in _OBJECTS)
     codes = {key: code_of(spec) for key, spec in specs.items()}
     codes["algo"] = Code(config.algo.name, config.algo.options)
     named = {key: code for key, code in codes.items() if code and is_path(code.name)}
     return named | ({"task.env_id": env} if (env := environment_of(config.task)) else {})
+
+
+def _specs_in(key: str, value: Any, text_counts: bool) -> Iterator[tuple[str, Any]]:
+    """Text among a class's own settings, such as a logger's folder, names no class."""
+    if isinstance(value, dict):
+        if TARGET in value:
+            yield key, value
+        for name, item in value.items():
+            yield from _specs_in(f"{key}.{name}", item, text_counts and TARGET not in value)
+    elif isinstance(value, list):
+        for index, item in enumerate(value):
+            yield from _specs_in(f"{key}.{index}", item, text_counts)
+    elif text_counts:
+        yield key, value
 
 
 def environment_of(config: TaskConfig) -> Code | None:

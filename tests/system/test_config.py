@@ -3,10 +3,13 @@
 import runpy
 from pathlib import Path
 
+import numpy as np
 import pytest
 import yaml
 
+from pgo2_lightning.runs.compose import compose, load_config, parse, save_config
 from pgo2_lightning.runs.settings import KEYS
+from pgo2_lightning.runs.trusting import named_in
 
 DOCS = Path(__file__).parents[2] / "docs"
 
@@ -51,7 +54,7 @@ def at(tree, key):
         ("seed=1,2", "--multirun"),
         ("seed=[1", "Cannot read"),
         ("task.env_id=Pendulum-v1", "only with task=custom"),
-        ("task=custom", "data.path"),
+        ("offline.held_out=0.6", "from 0 to 0.5"),
         ("task=custom data.path=none.csv task.action_count=2", "none.csv"),
         ("task=custom data.path=none.csv task.env_id=Nope-v0", "Nope"),
         ("task=custom data.path=none.csv task.action_low=1 task.action_high=0", "below"),
@@ -158,6 +161,30 @@ def test_a_sweep_is_every_combination_in_a_folder_of_its_own(show):
         (1, "auto", "s/2_seed-1_algo-pgo2"),
         (1, "max", "s/3_seed-1_algo-pgo2_paper"),
     ]
+
+
+def test_other_trainer_keys_are_kept_for_lightning_and_their_classes_listed(lab):
+    typed = (
+        "trainer.precision=bf16-mixed trainer.logger=m.Logger trainer.logger.name=a.b "
+        "trainer.plugins=[m.A,{_target_:m.B,inner:{_target_:m.C}}] trainer.profiler=simple"
+    )
+    config = compose(parse(typed.split())[0])
+    assert config.trainer.extra["logger"] == {"_target_": "m.Logger", "name": "a.b"}
+    assert {code.name for code in named_in(config).values()} == {"m.Logger", "m.A", "m.B", "m.C"}
+    save_config(config, path := lab.path / "config.yaml")
+    assert yaml.safe_load(path.read_text())["trainer"]["precision"] == "bf16-mixed"
+    assert load_config(path) == config
+
+
+def test_python_values_and_nested_settings_mean_what_the_command_line_means():
+    given = {
+        "task": {"name": "custom", "action_low": np.zeros(2), "action_high": (1, 2)},
+        "algo": "bc",
+        "offline": {"steps": np.int64(5)},
+        "run.dir": Path("a"),
+    }
+    typed = "task=custom task.action_low=[0,0] task.action_high=[1,2] algo=bc offline.steps=5"
+    assert compose(given) == compose(parse([*typed.split(), "run.dir=a"])[0])
 
 
 def test_the_reference_is_current():
