@@ -54,13 +54,16 @@ def load_class(key: str, path: str, base: type, settings: Mapping[str, Any] | No
     return plugin
 
 
-def load_plugin(key: str, spec: Any, base: type) -> Callable[..., Any]:
+def load_plugin(
+    key: str, spec: Any, base: type, defaults: Mapping[str, Any] | None = None
+) -> Callable[..., Any]:
     """The class that `spec` names, checked, with its settings bound."""
     if (code := code_of(spec)) is None:
         raise UserError(f"{key} must name a class: {key}=module.Class")
     path, settings = code
     plugin = load_class(key, path, base, settings)
     parameters = inspect.signature(plugin).parameters
+    settings = {k: v for k, v in (defaults or {}).items() if k in parameters} | dict(settings)
     if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
         for name in settings.keys() - parameters.keys():
             raise unknown_name("key", f"{key}.{name}", [f"{key}.{p}" for p in parameters])

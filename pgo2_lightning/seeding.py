@@ -1,8 +1,10 @@
 """Random streams named by what they are for, so that no result depends on what ran before it."""
 
+import random
 from hashlib import blake2b
 from typing import Any
 
+import numpy as np
 import torch
 
 
@@ -14,6 +16,14 @@ def derive_seed(seed: int, *purpose: str | int) -> int:
 def environment_seed(seed: int, *purpose: str | int) -> int:
     """Small enough for NumPy's global generator, and for any environment's reset."""
     return derive_seed(seed, *purpose) % 2**31
+
+
+def seed_globals(seed: int) -> int:
+    """For an environment that draws from `random`, `np.random` or torch."""
+    random.seed(seed)
+    np.random.seed(seed)  # noqa: NPY002
+    torch.manual_seed(seed)
+    return seed
 
 
 def stream(seed: int, *purpose: str | int) -> torch.Generator:

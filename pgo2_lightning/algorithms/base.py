@@ -1,129 +1,322 @@
-"""What a run needs of a method."""
+"""The LightningModule that every method is."""
 
+import copy
+import inspect
 import math
+from abc import ABCMeta
 from collections.abc import Callable, Hashable, Iterable
-from dataclasses import dataclass
-from typing import Any, TypeVar
+from dataclasses import replace
+from typing import Any, Self, TypeVar
 
 import torch
 from lightning import LightningModule
-from torch import Tensor, nn
-from torch.optim import Optimizer
+from lightning.fabric.utilities.cloud_io import get_filesystem
+from lightning.pytorch.strategies import DDPStrategy
+from torch import Tensor
+from torch.optim import Adam, Optimizer
+from torchmetrics import MeanMetric
 
 from pgo2_lightning import ranks
-from pgo2_lightning.algorithms.adam import FusedAdam
-from pgo2_lightning.algorithms.config import AlgoConfig, OfflineConfig
-from pgo2_lightning.algorithms.replay import CudaGraph, Replays
-from pgo2_lightning.data.coverage import action_coverage
+from pgo2_lightning.algorithms.cuda_graphs import CudaGraph, GraphCache
+from pgo2_lightning.algorithms.registry import form_for
+from pgo2_lightning.algorithms.setup import Setup
 from pgo2_lightning.data.transitions import Transitions
 from pgo2_lightning.datamodules.offline import Minibatch
-from pgo2_lightning.losses.config import MetricConfig
-from pgo2_lightning.networks.config import ModelConfig
+from pgo2_lightning.datamodules.spec import Spec
+from pgo2_lightning.errors import UserError
+from pgo2_lightning.files import check_format
+from pgo2_lightning.losses.descent import backpropagate, descend, flushing_subnormals
+from pgo2_lightning.networks.precision import mixed_precision
+from pgo2_lightning.policies.batch import Buffer, buffer_of
+from pgo2_lightning.policies.limits import Limits
 from pgo2_lightning.policies.policy import Policy
-from pgo2_lightning.policies.units import Units
-from pgo2_lightning.queries.config import OnlineConfig
 from pgo2_lightning.seeding import Noise, derive_seed
-from pgo2_lightning.solvers.config import SolverConfig
 
-Figures = dict[str, Tensor]
+CHECKPOINT_FORMAT = 2
+
+Metrics = dict[str, Tensor]
 T = TypeVar("T")
 
 
-@dataclass(frozen=True)
-class Setup:
-    """The log, the units fitted to it, and the run's settings."""
+class _FromSpec(ABCMeta):
+    """`Method(data.spec, lr=1e-3)` calls `Method.__init__(setup)`, in the form for those actions.
 
-    log: Transitions
-    units: Units
-    algo: AlgoConfig
-    model: ModelConfig
-    metric: MetricConfig
-    solver: SolverConfig
-    offline: OfflineConfig
-    online: OnlineConfig
-    seed: int
+    So a constructor takes one argument, whether a run, a script or a checkpoint is behind it.
+    """
+
+    def __call__(cls, spec: Spec | Setup | None = None, /, **settings: Any) -> Any:
+        if spec is None:  # given by name, as `load_from_checkpoint` gives it
+            named = (value for value in settings.values() if isinstance(value, Spec | Setup))
+            spec = next(named, None)
+            settings = {name: value for name, value in settings.items() if value is not spec}
+        if not isinstance(spec, Spec | Setup):
+            raise UserError(f"{cls.__name__} takes the spec of an OfflineDataModule: data.spec.")
+        own = isinstance(spec, Setup)
+        setup = spec if isinstance(spec, Setup) else Setup.from_arguments(spec, cls, settings)
+        with torch.random.fork_rng(devices=[]):
+            torch.manual_seed(derive_seed(setup.seed, "weights"))
+            module = type.__call__(form_for(cls, setup.units.discrete), setup)
+        # An encoder's dropout or batch statistics would differ between ranks, and after a resume.
+        module.train(setup.model.encoder is None)
+        return module if own else module.for_plant()
 
 
-class Algorithm(LightningModule):
-    """The offline phase of one method. Its constructor sets `policy`, or raises `Unsuited`."""
+class Algorithm(LightningModule, metaclass=_FromSpec):
+    """The offline phase of one method. Its constructor sets `policy`, or raises `Unsuited`.
+
+    Build one as `Method(data.spec, **settings)`. A setting is a section of the config, as in
+    `model={"width": 256}`, or `seed`, or a key by its last name, as in `gamma=0.95`. Such a name
+    is looked for in `algo`, `offline`, `model`, `metric`, `solver`, `dynamics` and `online`, in
+    that order. Learning rates decay, and stages are laid out, over the steps that the Trainer is
+    set to take.
+    """
 
     phase = "offline"
+    reads_periods = False  # True if an update needs the rest of its period's rows
     policy: Policy
     noise: Noise  # on the training device, and seeded anew for each step and rank
 
     def __init__(self, setup: Setup) -> None:
         super().__init__()
         self.automatic_optimization = False
+        self.save_hyperparameters(setup.hparams())
         self.given = setup  # Lightning has a hook called `setup`
         self.units, self.algo, self.steps = setup.units, setup.algo, setup.offline.steps
-        self.adams: list[FusedAdam] = []
-        # Lightning counts steps of the optimizers that it wraps, so it wraps one that only counts.
-        self.clock = nn.Parameter(torch.zeros(()))
-        self.replays: Replays | None = None
+        self.stretch = 1.0  # the length of each stage, over its planned length
+        self.adams: list[Adam] = []
+        self.graphs: GraphCache | None = None
+        self.val_loss, self.val_action_error, self.val_q = (
+            MeanMetric(nan_strategy="disable") for _ in range(3)
+        )
+        self._latest: Metrics = {}
+        self._in_trainer = False
 
-    def advance(self, batch: Minibatch) -> Figures:
+    # What a method writes
+
+    def advance(self, batch: Minibatch) -> Metrics:
         """One update, and its losses by TensorBoard tag."""
         raise NotImplementedError
-
-    def progress(self, step: int) -> float:
-        """From 0 to 1, along the learning rates' decay."""
-        return step / self.steps
 
     def q_values(self, states: Tensor, actions: Tensor) -> Tensor | None:
         """Its estimate of each row's return, in the user's units, if it has one."""
         return None
 
+    def buffer(self, log: Transitions) -> Buffer:
+        """What the DataModule draws from, once the module is on its device."""
+        return buffer_of(log, self.units)
+
+    def progress(self, step: int) -> float:
+        """From 0 to 1, along the learning rates' decay."""
+        return step / self.steps
+
     def findings(self) -> dict[str, Any]:
         """What it made of the log, for results.json."""
-        return {"coverage": action_coverage(self.given.log, self.given.units.space)}
+        return {"coverage": self.given.spec.coverage}
 
-    def adam(self, parameters: Iterable[Tensor], lr: float | None = None) -> FusedAdam:
+    # What a method calls
+
+    def adam(self, parameters: Iterable[Tensor], lr: float | None = None) -> Adam:
         """An optimizer that is checkpointed and scheduled. The rate defaults to `offline.lr`."""
-        self.adams.append(FusedAdam(parameters, self.given.offline.lr if lr is None else lr))
+        lr = self.given.offline.lr if lr is None else lr
+        self.adams.append(Adam([group_of(parameters, lr)], lr, fused=True))
         return self.adams[-1]
 
     def descend(self, optimizer: Optimizer, loss: Tensor) -> Tensor:
         """One step on the ranks' mean gradient, for that optimizer's parameters alone."""
-        ranks.descend(optimizer, loss)
+        if not self._in_trainer:
+            return descend(optimizer, loss)
+        # DDP waits for the gradient of every parameter that the loss reaches.
+        backpropagate(optimizer, loss, self.manual_backward, prune=self.trainer.world_size == 1)
+        self._step(optimizer)
         return loss.detach()
-
-    def set_rates(self, share: float) -> None:
-        for optimizer in self.adams:
-            optimizer.set_rate(share)
-
-    def use_cuda_graphs(self) -> None:
-        self.replays = Replays(CudaGraph)
 
     def stage(self, work: Callable[..., T], *arguments: Any, variant: Hashable = None) -> T:
         """`work(*arguments)`, as a CUDA graph if those are on."""
-        return work(*arguments) if self.replays is None else self.replays(work, arguments, variant)
+        return work(*arguments) if self.graphs is None else self.graphs(work, arguments, variant)
 
-    def configure_optimizers(self) -> list[Optimizer]:
-        return [_Clock([self.clock], {"lr": 0.0}), *self.adams]
+    def full_precision(self) -> torch.autocast:
+        return mixed_precision(self.units.mean.device, False)
+
+    def set_rates(self, share: float, optimizers: Iterable[Adam] | None = None) -> None:
+        """A function of the step alone, so that no scheduler's state has to be resumed."""
+        for optimizer in optimizers or self.adams:
+            for group in optimizer.param_groups:
+                if self.graphs is None:
+                    group["lr"] = group["initial_lr"] * share
+                else:
+                    group["lr"].fill_(group["initial_lr"] * share)
+
+    def logs_at(self, step: int) -> bool:
+        """Each `self.log` costs as much as a small update, whether or not it is written."""
+        every = self.trainer.log_every_n_steps
+        return self.trainer.is_last_batch or (every > 0 and (step + 1) % every == 0)
+
+    def use_cuda_graphs(self) -> None:
+        self.graphs = GraphCache(CudaGraph)
+
+    def for_plant(self) -> Self:
+        """Its policy then knows the user's names, and refuses a wild reading."""
+        spec, policy = self.given.spec, self.policy
+        policy.limit(Limits(), spec.seen)
+        policy.describe(spec.observation_names, spec.action_names, spec.codebook)
+        return self
+
+    def attach(self, spec: Spec) -> None:
+        """Train on that log from now on. The scalers stay as they are."""
+        ours = self.given.spec
+        for part in ("space", "state_shape", "observation_names", "codebook"):
+            if getattr(spec, part) != getattr(ours, part):
+                raise UserError(
+                    f"This module was built for the {part} {getattr(ours, part)}, and the data "
+                    f"has {getattr(spec, part)}."
+                )
+        self.given = replace(self.given, spec=replace(ours, log=spec.log, digest=spec.digest))
+
+    def checkpoint(self) -> dict[str, Any]:
+        """What `restore` needs of one, with no Trainer."""
+        optimizers = [adam.state_dict() for adam in self.adams]
+        checkpoint = {"state_dict": self.state_dict(), "optimizer_states": optimizers}
+        self.on_save_checkpoint(checkpoint)
+        return checkpoint
+
+    def restore(self, checkpoint: dict[str, Any]) -> Self:
+        self.on_load_checkpoint(checkpoint)
+        self.load_state_dict(checkpoint["state_dict"])
+        return self
+
+    def clone(self, spec: Spec | None = None) -> Self:
+        """A copy that has no Trainer. One loaded from a checkpoint must be given its log's spec."""
+        setup = copy.deepcopy(replace(self.given, spec=None))  # type: ignore[arg-type]
+        setup.spec, setup.units = spec or self.given.spec, setup.units.cpu()
+        return type(self)(setup).to(self.device).restore(copy.deepcopy(self.checkpoint()))
+
+    # Lightning's hooks
+
+    def configure_optimizers(self) -> list[Adam] | None:
+        return self.adams or None
+
+    def setup(self, stage: str) -> None:
+        trainer: Any = self.trainer
+        if not hasattr(trainer.datamodule, "spec"):
+            raise UserError("Give the Trainer an OfflineDataModule: trainer.fit(model, data).")
+        self.attach(trainer.datamodule.spec)
+        if trainer.precision.endswith("-true") and trainer.precision != "32-true":
+            raise UserError(f"Weights stay in float32. Use bf16-mixed, not {trainer.precision}.")
+        if isinstance(trainer.strategy, DDPStrategy):
+            # Each loss reaches only some parameters, and buffers are equal without being sent.
+            trainer.strategy._ddp_kwargs.update(
+                find_unused_parameters=True, broadcast_buffers=False
+            )
 
     def on_train_start(self) -> None:
+        total = self.trainer.estimated_stepping_batches
+        if math.isfinite(total) and total > 0:
+            if not self.global_step:  # a resumed fit stays in the stage that it has reached
+                self.stretch *= total / self.steps
+            self.steps = int(total)
         generator = torch.Generator(self.device)
-        if self.replays and self.device.type == "cuda":  # a graph follows this one unasked
-            generator = torch.cuda.default_generators[self.device.index]
-        self.noise = Noise(generator, self.device)
-        optimizers = self.optimizers()
-        self._tick = (optimizers[0] if isinstance(optimizers, list) else optimizers).step
+        if self.graphs is not None:
+            if self.device.type == "cuda":  # a graph follows this one unasked
+                generator = torch.cuda.default_generators[self.device.index]
+            for group in (group for adam in self.adams for group in adam.param_groups):
+                # A graph would keep the number that it was captured with.
+                group |= {"lr": self.units.mean.new_tensor(float(group["lr"])), "capturable": True}
+        self.noise, self._latest = Noise(generator, self.device), {}
 
-    def training_step(self, batch: Minibatch) -> Figures:
-        if self.given.offline.cosine_decay:
-            self.set_rates((1 + math.cos(math.pi * self.progress(batch.step))) / 2)
-        for optimizer in self.adams if self.replays else ():
-            optimizer.upload_rate()
+    def training_step(self, batch: Minibatch, batch_idx: int) -> Metrics:
+        step, trainer = batch.step, self.trainer
+        if self.given.offline.cosine_decay and math.isfinite(trainer.estimated_stepping_batches):
+            self.set_rates((1 + math.cos(math.pi * self.progress(step))) / 2)
         # The stream is named for PGO²'s use of it. Another name would change every seeded result.
-        seed = derive_seed(self.given.seed, "metric", batch.step, ranks.index())
-        self.noise.generator.manual_seed(seed)
-        figures = self.advance(batch)
-        self._tick()
-        return {name: figure.detach() for name, figure in figures.items()}
+        self.noise.generator.manual_seed(
+            derive_seed(self.given.seed, "metric", step, ranks.index())
+        )
+        self._in_trainer, self._counted = self.graphs is None, False
+        try:
+            metrics = {name: value.detach() for name, value in self.advance(batch).items()}
+        finally:
+            self._in_trainer = False
+        if not self._counted:  # a pass over a table, or a replayed graph: a step that moves nothing
+            optimizer = self._wrapped()[0]
+            optimizer.zero_grad()
+            optimizer.step()
+        self._latest |= metrics
+        if self.logs_at(step):
+            self.log_dict(self._latest, sync_dist=True, batch_size=1)
+        return metrics
+
+    def validation_step(self, batch: Minibatch, batch_idx: int) -> None:
+        """`val/loss` is the squared TD error of the policy's Q, or else its action's error."""
+        rows, policy = batch.stack, self.policy
+        with self.full_precision():
+            missed = (policy.choose(rows.states) - rows.actions).square()
+            loss = missed = missed.amax(-1) if self.units.discrete else missed.mean(-1)
+            if (q := self.q_values(rows.states, rows.actions)) is not None:
+                following = self.q_values(rows.next_states, policy.choose(rows.next_states))
+                assert following is not None
+                loss = (q - rows.rewards - self.algo.gamma * following * ~rows.terminated).square()
+                self.val_q(q)
+                self.log("val/q", self.val_q, batch_size=len(rows))
+        self.val_loss(loss)
+        self.val_action_error(missed)
+        self.log("val/loss", self.val_loss, prog_bar=True, batch_size=len(rows))
+        self.log("val/action_error", self.val_action_error, batch_size=len(rows))
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        checkpoint["hyper_parameters"] = self.given.hparams()
+        checkpoint |= {"format": CHECKPOINT_FORMAT, "steps": self.steps, "stretch": self.stretch}
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        if checkpoint["format"] == 1:  # which counted its steps with an optimizer of their own
+            checkpoint["state_dict"] = self.without_clock(checkpoint["state_dict"])
+            del checkpoint["optimizer_states"][0]
+        else:
+            self.steps, self.stretch = checkpoint["steps"], checkpoint["stretch"]
+        # Outside a Trainer too, since a baseline goes on training on the queries.
+        for adam, saved in zip(self.adams, checkpoint.get("optimizer_states", ()), strict=False):
+            adam.load_state_dict(adam.state_dict() | {"state": saved["state"]})
+
+    def without_clock(self, weights: dict[str, Tensor]) -> dict[str, Tensor]:
+        """The weights of a checkpoint in format 1, as format 2 has them."""
+        return {name: weight for name, weight in weights.items() if name != "clock"}
+
+    @classmethod
+    def load_from_checkpoint(  # type: ignore[override]
+        cls, checkpoint_path: Any, map_location: Any = None, strict: bool = True, **settings: Any
+    ) -> Self:
+        """The module as it was saved, with any `settings` changed. It needs no log."""
+        settings.pop("weights_only", None)  # always true
+        with get_filesystem(checkpoint_path).open(checkpoint_path, "rb") as file:
+            saved = torch.load(file, map_location="cpu", weights_only=True)
+        check_format(checkpoint_path, saved, CHECKPOINT_FORMAT)
+        if "hyper_parameters" not in saved:
+            raise UserError(
+                f"{checkpoint_path} holds no settings. Open its run with load_policy(RUN)."
+            )
+        setup = Setup.from_hparams(saved["hyper_parameters"], settings)
+        argument = list(inspect.signature(cls.__init__).parameters)[1]
+        return (
+            super()
+            .load_from_checkpoint(
+                checkpoint_path, map_location, strict=strict, weights_only=True, **{argument: setup}
+            )
+            .for_plant()
+        )
+
+    def _step(self, optimizer: Optimizer) -> None:
+        """Lightning counts the steps of the optimizers that it wraps, so a batch steps just one."""
+        with flushing_subnormals():
+            if self._counted or optimizer not in self.adams:
+                self.trainer.strategy.optimizer_step(optimizer, lambda: None)
+            else:
+                self._wrapped()[self.adams.index(optimizer)].step()
+                self._counted = True
+
+    def _wrapped(self) -> list[Any]:
+        optimizers = self.optimizers()
+        return optimizers if isinstance(optimizers, list) else [optimizers]
 
 
-class _Clock(Optimizer):
-    def step(self, closure: Callable[[], Any]) -> None:  # type: ignore[override]
-        closure()
-
-    step.hooked = True  # type: ignore[attr-defined]
+def group_of(parameters: Iterable[Tensor], lr: float) -> dict[str, Any]:
+    """A parameter group whose rate `set_rates` can scale."""
+    return {"params": [*parameters], "lr": lr, "initial_lr": lr}

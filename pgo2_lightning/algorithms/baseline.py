@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Hashable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import cached_property
 from typing import TypeVar
@@ -11,8 +12,10 @@ from torch import Tensor, nn
 from torch.nn.functional import one_hot
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
-from pgo2_lightning.algorithms.base import Algorithm, Figures, Setup
+from pgo2_lightning.algorithms.base import Algorithm, Metrics
+from pgo2_lightning.algorithms.setup import Setup
 from pgo2_lightning.datamodules.offline import Minibatch
+from pgo2_lightning.datamodules.spec import Spec
 from pgo2_lightning.networks.encoders import is_image
 from pgo2_lightning.networks.ensemble import Network
 from pgo2_lightning.networks.precision import has_bf16, mixed_precision
@@ -31,14 +34,12 @@ class Baseline(Algorithm):
     """
 
     actions_per_row = 1  # about how many an update evaluates
-    reads_periods = False  # so the datamodule may hand over one step's images at a time
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
-        root_mean_square = float(torch.tensor(setup.log.rewards).double().square().mean().sqrt())
-        self.reward_scale = setup.algo.reward_scale or 1 / (root_mean_square or 1)
+        self.reward_scale = setup.algo.reward_scale or 1 / (setup.spec.reward_size or 1)
 
-    def update(self, batch: Batch, noise: Noise, step: int) -> Figures:
+    def update(self, batch: Batch, noise: Noise, step: int) -> Metrics:
         """One update, and its losses by TensorBoard tag. Rewards are times `reward_scale`."""
         raise NotImplementedError
 
@@ -51,16 +52,16 @@ class Baseline(Algorithm):
         other = one_hot(noise.integers(count, len(states)), count).to(actions)
         return torch.where(noise.uniform(len(states), 1) < share, other, actions)
 
-    def learn_online(self, asked: Batch, noise: Noise) -> Figures:
+    def learn_online(self, asked: Batch, noise: Noise) -> Metrics:
         """After each query. `asked` holds all so far, with rewards in the user's units."""
         online, size = self.given.online, self.given.offline.batch_size
-        figures: Figures = {}
+        metrics: Metrics = {}
         fresh = round(online.replay_share * size)
         for step in self.online_steps(asked):
             batch = asked.sample(fresh, noise.generator)
             batch += self.logged.sample(size - fresh, noise.generator)
-            figures |= self.update(self.scaled(batch), noise, step)
-        return figures
+            metrics |= self.update(self.scaled(batch), noise, step)
+        return metrics
 
     def online_steps(self, asked: Batch) -> range:
         """The numbers of the updates that follow the latest query."""
@@ -71,6 +72,10 @@ class Baseline(Algorithm):
     def logged(self) -> Buffer:
         """The log, with rewards in the user's units. Not for the constructor: it has a device."""
         return buffer_of(self.given.log, self.units)
+
+    def attach(self, spec: Spec) -> None:
+        super().attach(spec)
+        vars(self).pop("logged", None)
 
     def scaled(self, batch: Batch) -> Batch:
         return replace(batch, rewards=batch.rewards * self.reward_scale)
@@ -100,12 +105,14 @@ class Baseline(Algorithm):
         elif step % self.algo.copy_every == 0:
             self.track(target, source, 1.0)
 
-    def precision(self) -> torch.autocast:
+    def precision(self) -> AbstractContextManager:
         """Under `auto`, mixed where the products are large enough to repay the casts.
 
         That has been measured on CPUs alone, so a GPU mixes only when told to.
         """
         given, device = self.given, self.units.mean.device
+        if torch.is_autocast_enabled(device.type):  # by the Trainer's own `precision`
+            return nullcontext()
         work = given.offline.batch_size * self.actions_per_row * given.model.width**2
         large = work >= _WORTH_MIXING or is_image(self.units.state_shape)
         gains = large and device.type == "cpu" and has_bf16(device)
@@ -116,7 +123,7 @@ class Baseline(Algorithm):
         """All that `update` makes of its step. Equal variants may share a CUDA graph."""
         return self.algo.copy_every and step % self.algo.copy_every == 0
 
-    def advance(self, batch: Minibatch) -> Figures:
+    def advance(self, batch: Minibatch) -> Metrics:
         rows, step = self.scaled(batch.stack[batch.rows]), batch.step
         with self.precision():
             return self.stage(self.update, rows, self.noise, step, variant=self.variant(step))

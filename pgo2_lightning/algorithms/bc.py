@@ -3,8 +3,9 @@
 from torch import Tensor
 from torch.nn.functional import cross_entropy, mse_loss
 
-from pgo2_lightning.algorithms.base import Figures, Setup
+from pgo2_lightning.algorithms.base import Metrics
 from pgo2_lightning.algorithms.baseline import Baseline
+from pgo2_lightning.algorithms.setup import Setup
 from pgo2_lightning.policies.actor import ActorPolicy
 from pgo2_lightning.policies.batch import Batch
 from pgo2_lightning.seeding import Noise
@@ -18,7 +19,7 @@ class BC(Baseline):
         self.policy = ActorPolicy(setup.units, setup.model)
         self.optimizer = self.adam(self.policy.parameters())
 
-    def update(self, batch: Batch, noise: Noise, step: int) -> Figures:
+    def update(self, batch: Batch, noise: Noise, step: int) -> Metrics:
         outputs = self.policy.network(batch.states)[0]
         if self.units.discrete:
             loss = cross_entropy(outputs, batch.actions)

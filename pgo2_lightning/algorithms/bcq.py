@@ -3,8 +3,9 @@
 import torch
 from torch.nn.functional import cross_entropy
 
-from pgo2_lightning.algorithms.base import Figures, Setup
+from pgo2_lightning.algorithms.base import Metrics
 from pgo2_lightning.algorithms.critics import WithCritic, at, soft_minimum
+from pgo2_lightning.algorithms.setup import Setup
 from pgo2_lightning.policies.batch import Batch
 from pgo2_lightning.policies.best_of import PerturbedPolicy
 from pgo2_lightning.policies.filtered import FilteredPolicy
@@ -30,11 +31,11 @@ class BCQ(WithCritic):
         self.critic_adam = self.adam(policy.critic.parameters())
         self.actor_adam = self.adam(policy.perturbation.parameters(), self.algo.actor_lr)
 
-    def update(self, batch: Batch, noise: Noise, step: int) -> Figures:
+    def update(self, batch: Batch, noise: Noise, step: int) -> Metrics:
         policy, own = self.policy, self.algo.bcq
         rows, size = len(batch), policy.behaviour.latent_size
         loss = policy.behaviour.loss(batch.states, batch.actions, noise.normal(rows, size))
-        figures = {"loss/imitation": self.descend(self.behaviour_adam, loss)}
+        metrics = {"loss/imitation": self.descend(self.behaviour_adam, loss)}
 
         with torch.no_grad():
             draws = noise.normal(rows, own.samples, size)
@@ -42,14 +43,14 @@ class BCQ(WithCritic):
             next_q = self.target_critic(batch.next_states, following)[..., 0]
             targets = self.backup(batch, soft_minimum(next_q, own.pessimism).amax(-1))
         q = self.logged_q(self.critic, batch.states, batch.actions)
-        figures["loss/q"] = self.descend(self.critic_adam, self.td_error(q, targets))
+        metrics["loss/q"] = self.descend(self.critic_adam, self.td_error(q, targets))
 
         actions = policy.propose(batch.states, noise.normal(rows, size))
         loss = -self.critic(batch.states, actions, only_first=True).mean()
-        figures["loss/actor"] = self.descend(self.actor_adam, loss)
+        metrics["loss/actor"] = self.descend(self.actor_adam, loss)
         self.track(self.target_critic, self.critic)
         self.track(self.target_perturbation, policy.perturbation)
-        return figures
+        return metrics
 
 
 class DiscreteBCQ(WithCritic):
@@ -65,7 +66,7 @@ class DiscreteBCQ(WithCritic):
         self.target_critic = self.target_of(self.critic)
         self.optimizer = self.adam(self.policy.parameters())
 
-    def update(self, batch: Batch, noise: Noise, step: int) -> Figures:
+    def update(self, batch: Batch, noise: Noise, step: int) -> Metrics:
         with torch.no_grad():
             following = self.policy.best(self.critic.encoder(batch.next_states))
             next_q = at(self.target_critic(batch.next_states), following)

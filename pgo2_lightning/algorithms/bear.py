@@ -6,8 +6,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
-from pgo2_lightning.algorithms.base import Figures, Setup
+from pgo2_lightning.algorithms.base import Metrics
 from pgo2_lightning.algorithms.critics import WithCritic, soft_minimum
+from pgo2_lightning.algorithms.setup import Setup
 from pgo2_lightning.losses.sampling import categorical_mmd, mmd
 from pgo2_lightning.networks.vae import ActionVAE
 from pgo2_lightning.policies.batch import Batch
@@ -28,7 +29,7 @@ class _Constrained(WithCritic):
     def variant(self, step: int) -> Hashable:
         return super().variant(step), step >= self.own.warm_up * self.steps
 
-    def lagrangian(self, q: Tensor, distances: Tensor, step: int) -> Figures:
+    def lagrangian(self, q: Tensor, distances: Tensor, step: int) -> Metrics:
         """The actor's loss. It also takes the multiplier's step, once the warm-up is over."""
         over = distances.mean() - self.own.threshold
         multiplier = self.log_multiplier.detach().exp()
@@ -55,10 +56,10 @@ class BEAR(_Constrained):
         self.critic_adam = self.adam(self.critic.parameters())
         self.actor_adam = self.adam(self.policy.actor.parameters(), self.algo.actor_lr)
 
-    def update(self, batch: Batch, noise: Noise, step: int) -> Figures:
+    def update(self, batch: Batch, noise: Noise, step: int) -> Metrics:
         own, (rows, size), latent = self.own, batch.actions.shape, self.behaviour.latent_size
         loss = self.behaviour.loss(batch.states, batch.actions, noise.normal(rows, latent))
-        figures = {"loss/imitation": self.descend(self.behaviour_adam, loss)}
+        metrics = {"loss/imitation": self.descend(self.behaviour_adam, loss)}
 
         with torch.no_grad():
             draws = noise.normal(rows, own.samples, size)
@@ -67,14 +68,14 @@ class BEAR(_Constrained):
             targets = self.backup(batch, soft_minimum(next_q, own.pessimism).amax(-1))
             likely = self.behaviour.raw(batch.states, noise.normal(rows, own.mmd_samples, latent))
         q = self.logged_q(self.critic, batch.states, batch.actions)
-        figures["loss/q"] = self.descend(self.critic_adam, self.td_error(q, targets))
+        metrics["loss/q"] = self.descend(self.critic_adam, self.td_error(q, targets))
 
         raw = self.policy.gaussian(batch.states).raw(noise.normal(rows, 1 + own.mmd_samples, size))
         q = self.critic(batch.states, raw[:, 0].tanh()).amin(0)
-        figures |= self.lagrangian(q, mmd(raw[:, 1:], likely, own.sigma), step)
-        self.descend(self.actor_adam, figures["loss/actor"])
+        metrics |= self.lagrangian(q, mmd(raw[:, 1:], likely, own.sigma), step)
+        self.descend(self.actor_adam, metrics["loss/actor"])
         self.track(self.target_critic, self.critic)
-        return figures
+        return metrics
 
     def explore(self, states: Tensor, noise: Noise) -> Tensor:
         draws = noise.normal(len(states), 1, self.units.action_size)
@@ -98,7 +99,7 @@ class DiscreteBEAR(_Constrained):
         self.target_critic = self.target_of(self.critic)
         self.optimizer = self.adam([*self.policy.parameters(), *self.behaviour.parameters()])
 
-    def update(self, batch: Batch, noise: Noise, step: int) -> Figures:
+    def update(self, batch: Batch, noise: Noise, step: int) -> Metrics:
         own, actor = self.own, self.policy.filter
         with torch.no_grad():
             shares = actor(self.critic.encoder(batch.next_states))[0].softmax(-1)
@@ -106,17 +107,17 @@ class DiscreteBEAR(_Constrained):
             targets = self.backup(batch, expected_best(next_q, shares, own.samples))
         features = self.critic.encoder(batch.states)
         q, logits = self.critic.head(features), self.behaviour(features)[0]
-        figures = {
+        metrics = {
             "loss/q": self.td_error((q * batch.actions).sum(-1), targets),
             "loss/imitation": cross_entropy(logits, batch.actions),
         }
         shares = actor(features.detach())[0].softmax(-1)
         distances = categorical_mmd(shares, logits.detach().softmax(-1), own.sigma)
-        figures |= self.lagrangian((shares * q.detach().amin(0)).sum(-1), distances, step)
-        loss = figures["loss/q"] + figures["loss/imitation"] + figures["loss/actor"]
+        metrics |= self.lagrangian((shares * q.detach().amin(0)).sum(-1), distances, step)
+        loss = metrics["loss/q"] + metrics["loss/imitation"] + metrics["loss/actor"]
         self.descend(self.optimizer, loss)
         self.move_target(self.target_critic, self.critic, step)
-        return figures
+        return metrics
 
 
 def expected_best(values: Tensor, shares: Tensor, samples: int) -> Tensor:

@@ -1,5 +1,6 @@
 """The online phase of a baseline: act by its own exploration, and go on training."""
 
+from dataclasses import replace
 from math import prod
 from typing import Any
 
@@ -7,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pgo2_lightning import ranks
+from pgo2_lightning.algorithms.base import Algorithm
 from pgo2_lightning.algorithms.baseline import Baseline
 from pgo2_lightning.algorithms.registry import entry_of
 from pgo2_lightning.data.spaces import DiscreteActions
@@ -15,6 +16,7 @@ from pgo2_lightning.policies.batch import Batch
 from pgo2_lightning.policies.policy import Policy
 from pgo2_lightning.queries.acceptance import Verdict
 from pgo2_lightning.queries.base import Learner, Proposal
+from pgo2_lightning.queries.config import OnlineConfig
 from pgo2_lightning.queries.final_fit import FinalFit, Run
 from pgo2_lightning.queries.support import Support
 from pgo2_lightning.seeding import Noise, stream
@@ -23,18 +25,13 @@ _SUPPORT_CELLS = 2**22
 
 
 class ContinuedTraining(Learner):
-    """Starts from the offline checkpoint, so critics, targets and optimizers carry on."""
+    """Takes a trained module, so critics, targets and optimizers carry on."""
 
-    def __init__(self, algorithm: Baseline, checkpoint: dict[str, Any]) -> None:
-        given = algorithm.given
-        self.algorithm = algorithm.eval()
-        super().__init__(algorithm.policy, given.log, given.online, given.seed)
-        optimizers = checkpoint["optimizer_states"][1:]  # the first is the clock
-        self.load_state({"weights": checkpoint["state_dict"], "optimizers": optimizers})
-        algorithm.set_rates(1.0)
-        for optimizer in algorithm.adams:
-            for group in optimizer.param_groups:
-                group["lr"] *= given.online.lr_share
+    def __init__(self, algorithm: Baseline, config: OnlineConfig) -> None:
+        algorithm.given = given = replace(algorithm.given, online=config)
+        self.algorithm, algorithm.graphs = algorithm.eval(), None
+        super().__init__(algorithm.policy, given.log, config, given.seed)
+        Algorithm.set_rates(algorithm, config.lr_share)
         stride = len(given.log) * prod(given.units.state_shape) // _SUPPORT_CELLS + 1
         sample = Batch.of(given.log, given.units, np.arange(0, len(given.log), stride))
         self.support = Support(sample.states, given.seed)
@@ -63,10 +60,10 @@ class ContinuedTraining(Learner):
 
     def learn(self) -> dict[str, Tensor]:
         self.learned += 1
-        noise = self._noise("query", self.learned, ranks.index())
+        noise = self._noise("query", self.learned, 0)
         with self.algorithm.precision():
-            figures = self.algorithm.learn_online(self.asked[: self.learned], noise)
-        return {f"online/{tag.replace('/', '_')}": value.detach() for tag, value in figures.items()}
+            metrics = self.algorithm.learn_online(self.asked[: self.learned], noise)
+        return {f"online/{tag.replace('/', '_')}": value.detach() for tag, value in metrics.items()}
 
     def finalise(
         self, run: Run = FinalFit.run, current: Policy | None = None, new_limits: bool = False
@@ -80,7 +77,7 @@ class ContinuedTraining(Learner):
         return {"weights": self.algorithm.state_dict(), "optimizers": optimizers}
 
     def load_state(self, state: dict[str, Any]) -> None:
-        self.algorithm.load_state_dict(state["weights"])
+        self.algorithm.load_state_dict(self.algorithm.without_clock(state["weights"]))
         for optimizer, saved in zip(self.algorithm.adams, state["optimizers"], strict=True):
             optimizer.load_state_dict(saved)
 

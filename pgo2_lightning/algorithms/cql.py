@@ -8,8 +8,9 @@ import math
 import torch
 from torch import Tensor, nn
 
-from pgo2_lightning.algorithms.base import Figures, Setup
+from pgo2_lightning.algorithms.base import Metrics
 from pgo2_lightning.algorithms.critics import WithCritic, at
+from pgo2_lightning.algorithms.setup import Setup
 from pgo2_lightning.losses.sampling import Gaussian
 from pgo2_lightning.policies.actor import ActorPolicy
 from pgo2_lightning.policies.batch import Batch
@@ -37,7 +38,7 @@ class CQL(WithCritic):
         self.temperature_adam = self.adam([self.log_temperature], self.algo.actor_lr)
         self.multiplier_adam = self.adam([self.log_multiplier])
 
-    def update(self, batch: Batch, noise: Noise, step: int) -> Figures:
+    def update(self, batch: Batch, noise: Noise, step: int) -> Metrics:
         here = Gaussian.of(self.policy.network(batch.states))
         with torch.no_grad():
             after = Gaussian.of(self.policy.network(batch.next_states))
@@ -53,9 +54,9 @@ class CQL(WithCritic):
 
         actions, log_density = here.squashed(self.draws(here, noise))
         q = self.own_q(self.critic, batch.states, actions).amin(1)
-        figures = self.improve(q[..., 0], log_density[..., 0], self.log_temperature)
+        metrics = self.improve(q[..., 0], log_density[..., 0], self.log_temperature)
         self.track(self.target_critic, self.critic)
-        return figures | {"loss/q": q_loss, "loss/conservative": excess.mean()}
+        return metrics | {"loss/q": q_loss, "loss/conservative": excess.mean()}
 
     def proposals(self, here: Gaussian, after: Gaussian, noise: Noise) -> tuple[Tensor, Tensor]:
         """Actions from π(s), π(s′) and the uniform, with their log densities."""
@@ -76,7 +77,7 @@ class CQL(WithCritic):
     def _multiplier(self) -> Tensor:
         return self.log_multiplier.exp().clamp(max=_LARGEST_MULTIPLIER)
 
-    def improve(self, q: Tensor, log_density: Tensor, log_temperature: Tensor) -> Figures:
+    def improve(self, q: Tensor, log_density: Tensor, log_temperature: Tensor) -> Metrics:
         """SAC's two steps, from (agents, B). The entropy is held at minus the action's size."""
         shortfall = log_density.detach() - self.units.action_size
         self.descend(self.temperature_adam, -(log_temperature.exp() * shortfall).mean(1).sum())
@@ -111,10 +112,10 @@ class DiscreteCQL(WithCritic):
         self.target_critic = self.target_of(self.critic)
         self.critic_adam = self.adam(self.critic.parameters())
 
-    def update(self, batch: Batch, noise: Noise, step: int) -> Figures:
+    def update(self, batch: Batch, noise: Noise, step: int) -> Metrics:
         return self.fit_q(batch, step, self.agents, self.weight)
 
-    def fit_q(self, batch: Batch, step: int, policies: int, weight: float) -> Figures:
+    def fit_q(self, batch: Batch, step: int, policies: int, weight: float) -> Metrics:
         """`policies` is 1 if every agent backs up the action that they prefer together."""
         with torch.no_grad():
             greedy = self.critic(batch.next_states).unflatten(0, (policies, -1)).mean(1).argmax(-1)

@@ -9,8 +9,9 @@ import math
 import torch
 from torch import Tensor
 
-from pgo2_lightning.algorithms.base import Figures, Setup
+from pgo2_lightning.algorithms.base import Metrics
 from pgo2_lightning.algorithms.baseline import Baseline
+from pgo2_lightning.algorithms.setup import Setup
 from pgo2_lightning.losses.sampling import Gaussian
 from pgo2_lightning.policies.actor import ActorPolicy
 from pgo2_lightning.policies.batch import Batch
@@ -37,7 +38,7 @@ class IQLearn(Baseline):
             self.critic = self.network(1, takes_action=True)
         self.critic_adam = self.adam(self.critic.parameters())
 
-    def update(self, batch: Batch, noise: Noise, step: int) -> Figures:
+    def update(self, batch: Batch, noise: Noise, step: int) -> Metrics:
         rewards, values, futures = self.recover(batch, noise)
         loss = iq_loss(rewards, values, futures, self.algo.iq_learn.weight)
         return {"loss/inverse": self.descend(self.critic_adam, loss)}
@@ -69,12 +70,12 @@ class BoxIQLearn(IQLearn):
         self.actions_per_row = 4 * self.algo.iq_learn.samples
         self.actor_adam = self.adam(self.policy.parameters(), self.algo.actor_lr)
 
-    def update(self, batch: Batch, noise: Noise, step: int) -> Figures:
-        figures = super().update(batch, noise, step)
+    def update(self, batch: Batch, noise: Noise, step: int) -> Metrics:
+        metrics = super().update(batch, noise, step)
         draws = noise.normal(len(batch), 1, self.units.action_size)
         actions, log_densities = self.actor(batch.states).squashed(draws)
         loss = (log_densities - self.critic(batch.states, actions)[0, ..., 0]).mean()
-        return figures | {"loss/actor": self.descend(self.actor_adam, loss)}
+        return metrics | {"loss/actor": self.descend(self.actor_adam, loss)}
 
     def actor(self, states: Tensor) -> Gaussian:
         return Gaussian.of(self.policy.network(states)[0])

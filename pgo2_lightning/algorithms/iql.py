@@ -1,10 +1,13 @@
 """Implicit Q-learning (Kostrikov et al. 2021), which never asks Q about an unlogged action."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
-from pgo2_lightning.algorithms.base import Figures, Setup
+from pgo2_lightning.algorithms.base import Metrics
 from pgo2_lightning.algorithms.critics import WithCritic
+from pgo2_lightning.algorithms.setup import Setup
 from pgo2_lightning.losses.sampling import normal_log_density
 from pgo2_lightning.losses.value import expectile_loss
 from pgo2_lightning.policies.actor import ActorPolicy
@@ -25,7 +28,7 @@ class IQL(WithCritic):
         self.critic_adam = self.adam([*self.critic.parameters(), *self.value.parameters()])
         self.actor_adam = self.adam([*self.policy.parameters(), self.spread], self.algo.actor_lr)
 
-    def update(self, batch: Batch, noise: Noise, step: int) -> Figures:
+    def update(self, batch: Batch, noise: Noise, step: int) -> Metrics:
         with torch.no_grad():
             targets = self.backup(batch, self.value(batch.next_states)[0, :, 0])
             logged = self.logged_q(self.target_critic, batch.states, batch.actions).amin(0)
@@ -50,6 +53,6 @@ class IQL(WithCritic):
         log_spread = _LEAST_LOG_SPREAD + width * self.spread.sigmoid()
         return normal_log_density((batch.actions - outputs.tanh()) / log_spread.exp(), log_spread)
 
-    def set_rates(self, share: float) -> None:
+    def set_rates(self, share: float, optimizers: Any = None) -> None:
         """The authors let only the actor's rate decay."""
-        self.actor_adam.set_rate(share)
+        super().set_rates(share, [self.actor_adam])

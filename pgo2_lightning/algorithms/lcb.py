@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pgo2_lightning.algorithms.base import Setup
+from pgo2_lightning.algorithms.setup import Setup
 from pgo2_lightning.algorithms.shallow import Shallow
 from pgo2_lightning.errors import Unsuited
 from pgo2_lightning.networks.basis import nearest_centre

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from pgo2_lightning.algorithms.base import Setup
+from pgo2_lightning.algorithms.setup import Setup
 from pgo2_lightning.algorithms.shallow import Shallow
 from pgo2_lightning.networks.basis import spread_centres
 from pgo2_lightning.policies.batch import Batch

@@ -3,10 +3,12 @@
 import torch
 from torch import Tensor, nn
 
-from pgo2_lightning import ranks
-from pgo2_lightning.algorithms.base import Figures, Setup
+from pgo2_lightning.algorithms.base import Metrics, group_of
 from pgo2_lightning.algorithms.baseline import Baseline
 from pgo2_lightning.algorithms.cql import CQL, DiscreteCQL
+from pgo2_lightning.algorithms.setup import Setup
+from pgo2_lightning.datamodules.spec import Spec
+from pgo2_lightning.errors import UserError
 from pgo2_lightning.losses.sampling import Gaussian
 from pgo2_lightning.policies.batch import Batch
 from pgo2_lightning.seeding import Noise
@@ -25,30 +27,34 @@ class _BalancedReplay(Baseline):
         self.ratio = self.network(1, takes_action=True)
         self.ratio.head.biases[-1].data.fill_(1.0)  # a ReLU that began below zero would stay there
         self.ratio_adam = self.adam(self.ratio.parameters())
-        self.register_buffer("priorities", torch.ones(len(self.given.log) + _MOST_QUERIES))
+        self.register_buffer("priorities", torch.ones(self.given.spec.rows + _MOST_QUERIES))
 
-    def fine_tune(self, batch: Batch, noise: Noise, step: int) -> Figures:
+    def attach(self, spec: Spec) -> None:
+        if spec.rows != self.given.spec.rows:
+            raise UserError("O²RL keeps a priority for each logged row, so its log cannot change.")
+        super().attach(spec)
+
+    def fine_tune(self, batch: Batch, noise: Noise, step: int) -> Metrics:
         raise NotImplementedError
 
-    def learn_online(self, asked: Batch, noise: Noise) -> Figures:
+    def learn_online(self, asked: Batch, noise: Noise) -> Metrics:
         online, size, logged = self.given.online, self.given.offline.batch_size, len(self.logged)
         share = self.algo.o2rl.online_share
         priorities = self.priorities[: logged + len(asked)]
         priorities[-1] = logged * share / ((1 - share) * online.queries)
-        figures: Figures = {}
+        metrics: Metrics = {}
         for step in self.online_steps(asked):
-            figures, usual = self.fit_ratio(asked.sample(size, noise.generator), noise)
+            metrics, usual = self.fit_ratio(asked.sample(size, noise.generator), noise)
             totals = priorities.double().cumsum(0)
             rows = torch.searchsorted(totals, noise.uniform(size).double() * totals[-1])
             batch = asked[rows[rows >= logged] - logged] + self.logged[rows[rows < logged]]
-            figures |= self.fine_tune(self.scaled(batch), noise, step)
+            metrics |= self.fine_tune(self.scaled(batch), noise, step)
             with torch.no_grad():
                 new = (self.tempered(self.ratios(batch)) / usual).nan_to_num(1.0)
-            for places, values in ranks.gather((batch.rows.cpu(), new.cpu())):
-                priorities[places] = values.to(priorities).clamp(_LEAST_PRIORITY, _MOST_PRIORITY)
-        return figures
+            priorities[batch.rows] = new.to(priorities).clamp(_LEAST_PRIORITY, _MOST_PRIORITY)
+        return metrics
 
-    def fit_ratio(self, asked: Batch, noise: Noise) -> tuple[Figures, Tensor]:
+    def fit_ratio(self, asked: Batch, noise: Noise) -> tuple[Metrics, Tensor]:
         """One step on the Jensen-Shannon bound. Also the log's mean tempered ratio."""
         offline, online = (
             self.ratios(batch) for batch in (self.logged.sample(len(asked), noise.generator), asked)
@@ -74,9 +80,10 @@ class O2RL(_BalancedReplay, CQL):
         CQL.__init__(self, setup, setup.algo.o2rl.agents)
         self.add_replay()
         self.online_log_temperature = nn.Parameter(torch.zeros(1, 1))
-        self.temperature_adam.add([self.online_log_temperature], self.algo.actor_lr)
+        group = group_of([self.online_log_temperature], self.algo.actor_lr)
+        self.temperature_adam.add_param_group(group)
 
-    def fine_tune(self, batch: Batch, noise: Noise, step: int) -> Figures:
+    def fine_tune(self, batch: Batch, noise: Noise, step: int) -> Metrics:
         """SAC with no penalty, on the agents' merged policy."""
         with torch.no_grad():
             after = Gaussian.of(self.policy.network(batch.next_states)).merged()
@@ -85,14 +92,14 @@ class O2RL(_BalancedReplay, CQL):
             soft = next_q[..., 0] - self.online_log_temperature.exp() * log_density[..., 0]
             targets = self.backup(batch, soft).repeat_interleave(self.algo.critics, 0)
         q = self.logged_q(self.critic, batch.states, batch.actions)
-        figures = {"loss/q": self.descend(self.critic_adam, self.td_error(q, targets))}
+        metrics = {"loss/q": self.descend(self.critic_adam, self.td_error(q, targets))}
 
         here = Gaussian.of(self.policy.network(batch.states)).merged()
         actions, log_density = here.squashed(self.draws(here, noise))
         q = self.own_q(self.critic, batch.states, actions).amin(1).mean(0, keepdim=True)
-        figures |= self.improve(q[..., 0], log_density[..., 0], self.online_log_temperature)
+        metrics |= self.improve(q[..., 0], log_density[..., 0], self.online_log_temperature)
         self.track(self.target_critic, self.critic)
-        return figures
+        return metrics
 
 
 class DiscreteO2RL(_BalancedReplay, DiscreteCQL):
@@ -102,5 +109,5 @@ class DiscreteO2RL(_BalancedReplay, DiscreteCQL):
         DiscreteCQL.__init__(self, setup, setup.algo.o2rl.agents)
         self.add_replay()
 
-    def fine_tune(self, batch: Batch, noise: Noise, step: int) -> Figures:
+    def fine_tune(self, batch: Batch, noise: Noise, step: int) -> Metrics:
         return self.fit_q(batch, step, policies=1, weight=0.0)

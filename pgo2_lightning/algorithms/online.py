@@ -1,4 +1,7 @@
-"""Algorithm 2's two phases as LightningModules. A `Learner` does the work."""
+"""Algorithm 2's two phases as LightningModules. A `Learner` does the work.
+
+Every rank takes the same steps on the same rows, so there are no gradients to average.
+"""
 
 import torch
 from lightning import LightningModule
@@ -27,7 +30,8 @@ class QueryPhase(LightningModule):
         """The learner keeps its own, since it also runs without a Trainer."""
 
     def training_step(self, batch: Tick) -> dict[str, Tensor]:
-        return self.learner.learn()
+        self.log_dict(metrics := self.learner.learn(), batch_size=1)
+        return metrics
 
 
 class FinalFitPhase(LightningModule):
@@ -43,4 +47,7 @@ class FinalFitPhase(LightningModule):
         return self.fit.optimizer
 
     def training_step(self, batch: Tick) -> dict[str, Tensor]:
-        return {"final_fit/loss": self.fit.step(batch.step)}
+        metrics = {"final_fit/loss": self.fit.step(batch.step)}
+        if (batch.step + 1) % self.trainer.log_every_n_steps == 0:
+            self.log_dict(metrics, batch_size=1)
+        return metrics

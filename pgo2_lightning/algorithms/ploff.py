@@ -12,11 +12,12 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from pgo2_lightning.algorithms.base import Figures, Setup
+from pgo2_lightning.algorithms.base import Metrics
 from pgo2_lightning.algorithms.critics import WithCritic
 from pgo2_lightning.algorithms.ploff_metric import Neighbours, Pseudometric
+from pgo2_lightning.algorithms.setup import Setup
 from pgo2_lightning.algorithms.td3 import TD3
-from pgo2_lightning.networks.precision import mixed_precision
+from pgo2_lightning.datamodules.spec import Spec
 from pgo2_lightning.policies.actor import ActorPolicy
 from pgo2_lightning.policies.batch import Batch
 from pgo2_lightning.seeding import Noise
@@ -29,31 +30,35 @@ class _NearTheLog(WithCritic):
         self.metric_adam = self.adam(self.metric.parameters(), given.metric.lr)
         self.metric_steps = round(self.own.metric_share * given.offline.steps)
         self.steps += self.metric_steps
-        worst = min(float(given.log.rewards.min()), 0.0)
+        worst = min(given.spec.reward_range[0], 0.0)
         self.floor = worst * self.reward_scale / (1 - self.algo.gamma)
 
     def precision(self) -> torch.autocast:
         """Neighbours lie nearer to each other than bfloat16 resolves."""
-        return mixed_precision(self.units.mean.device, False)
+        return self.full_precision()
 
     @cached_property
     def neighbours(self) -> Neighbours:
-        return Neighbours(self.metric)
+        return Neighbours(self.metric, self.given)
 
-    def control(self, batch: Batch, noise: Noise, step: int) -> Figures:
+    def attach(self, spec: Spec) -> None:
+        super().attach(spec)
+        vars(self).pop("neighbours", None)
+
+    def control(self, batch: Batch, noise: Noise, step: int) -> Metrics:
         raise NotImplementedError
 
     def variant(self, step: int) -> Hashable:
-        return super().variant(step), step >= self.metric_steps
+        return super().variant(step), step >= round(self.stretch * self.metric_steps)
 
-    def update(self, batch: Batch, noise: Noise, step: int) -> Figures:
-        if step >= self.metric_steps:
+    def update(self, batch: Batch, noise: Noise, step: int) -> Metrics:
+        if step >= round(self.stretch * self.metric_steps):
             return self.control(batch, noise, step)
         phi_loss, psi_loss = self.metric.losses(batch[: self.given.metric.batch_size], noise)
         self.descend(self.metric_adam, phi_loss + psi_loss)
         return {"loss/phi": phi_loss, "loss/psi": psi_loss}
 
-    def learn_online(self, asked: Batch, noise: Noise) -> Figures:
+    def learn_online(self, asked: Batch, noise: Noise) -> Metrics:
         self.neighbours.include(asked)
         return super().learn_online(asked, noise)
 
@@ -71,7 +76,7 @@ class PLOFF(_NearTheLog, TD3):
         super().__init__(setup)
         self.add_metric()
 
-    def control(self, batch: Batch, noise: Noise, step: int) -> Figures:
+    def control(self, batch: Batch, noise: Noise, step: int) -> Metrics:
         return TD3.update(self, batch, noise, step)
 
     def next_values(self, batch: Batch, actions: Tensor) -> Tensor:
@@ -96,7 +101,7 @@ class DiscretePLOFF(_NearTheLog):
         self.optimizer = self.adam([*self.critic.parameters(), *self.policy.parameters()])
         self.add_metric()
 
-    def control(self, batch: Batch, noise: Noise, step: int) -> Figures:
+    def control(self, batch: Batch, noise: Noise, step: int) -> Metrics:
         q = self.critic(batch.states)
         with torch.no_grad():
             every = torch.eye(q.shape[-1], device=q.device).expand(len(batch), -1, -1)

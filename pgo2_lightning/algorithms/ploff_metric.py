@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from pgo2_lightning.algorithms.base import Setup
+from pgo2_lightning.algorithms.setup import Setup
 from pgo2_lightning.evaluation.neighbours import nearest
 from pgo2_lightning.losses.pseudometric import phi_loss, psi_loss
 from pgo2_lightning.networks.ensemble import Network
@@ -24,7 +24,7 @@ class Pseudometric(nn.Module):
         self.given, units, size = setup, setup.units, setup.model.embedding_size
         self.phi = Network(units.state_shape, setup.model, size, action_size=units.action_size)
         self.psi = self.phi.another_head(size)
-        rewards = np.append(setup.log.rewards, [0.0] if setup.log.terminated.any() else [])
+        rewards = [*setup.spec.reward_range, *[0.0] * setup.spec.terminates]
         self.reward_range = reward_scale * float(np.ptp(rewards)) or 1.0
 
     def losses(self, batch: Batch, noise: Noise) -> tuple[Tensor, Tensor]:
@@ -58,8 +58,8 @@ class Neighbours:
     """Made once the metric is frozen, from which a resumed run makes the same again."""
 
     @torch.no_grad()
-    def __init__(self, metric: Pseudometric) -> None:
-        self.metric, given = metric, metric.given
+    def __init__(self, metric: Pseudometric, given: Setup) -> None:
+        self.metric = metric
         log, self.count = given.log, given.algo.ploff.neighbours
         size = min(_ROWS_AT_ONCE, _CELLS_AT_ONCE // given.units.mean.numel() + 1)
         # Within an episode, a next state is the next row's state.

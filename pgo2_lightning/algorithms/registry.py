@@ -1,6 +1,5 @@
 """The methods by name. Nothing here imports torch, so that a config is checked quickly."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
@@ -11,7 +10,7 @@ from pgo2_lightning.errors import Unsuited
 from pgo2_lightning.plugins import load_class
 
 if TYPE_CHECKING:
-    from pgo2_lightning.algorithms.base import Algorithm, Setup
+    from pgo2_lightning.algorithms.base import Algorithm
 
 
 @dataclass(frozen=True)
@@ -27,7 +26,7 @@ class Entry:
     rewards: bool = True  # False if it reads none, so that its log needs none
 
 
-_PGO2 = "variants:make_pgo2"
+_PGO2 = "pgo2.module:PGO2"
 _COUNTS = "it counts how often each state and action recur"
 ALGORITHMS: dict[str, Entry] = {
     "pgo2": Entry(_PGO2, _PGO2),
@@ -70,14 +69,40 @@ def preset_of(config: AlgoConfig, task: str) -> tuple[dict[str, Any], dict[str, 
     return entry_of(config).preset, tuned | (published if config.preset == "published" else {})
 
 
-def algorithm_class(config: AlgoConfig, discrete: bool) -> Callable[["Setup"], "Algorithm"]:
-    """A built-in method's class for these actions, or a user's, named as `module.Class`."""
-    if (name := config.name) not in ALGORITHMS:
+def algorithm_class(config: AlgoConfig) -> type["Algorithm"]:
+    """A built-in method's class, or a user's, named as `module.Class`."""
+    if (entry := ALGORITHMS.get(config.name)) is None:
         from pgo2_lightning.algorithms.base import Algorithm
 
-        return load_class("algo", name, Algorithm, config.options)
-    entry = ALGORITHMS[name]
+        return load_class("algo", config.name, Algorithm, config.options)
+    return resolve_name(f"{__package__}.{entry.box or entry.discrete}")
+
+
+def name_of(method: type) -> str:
+    """Its name as `algo=` takes it."""
+    path = f"{method.__module__.removeprefix(f'{__package__}.')}:{method.__qualname__}"
+    names = (name for name, entry in ALGORITHMS.items() if path in (entry.box, entry.discrete))
+    return next(names, f"{method.__module__}.{method.__qualname__}")
+
+
+def built_on(method: type) -> str | None:
+    """The built-in method that it is, or that it inherits from."""
+    return next((name for name in map(name_of, method.__mro__) if name in ALGORITHMS), None)
+
+
+def form_for(method: type, discrete: bool) -> type:
+    """A built-in method's class for these actions. A user's must already be that."""
+    if (name := built_on(method)) is None:
+        return method
+    entry, kind = ALGORITHMS[name], "discrete" if discrete else "continuous"
     if (path := entry.discrete if discrete else entry.box) is None:
-        kind = "discrete" if discrete else "continuous"
         raise Unsuited(f"algo={name} does not suit {kind} actions: {entry.limit}.")
-    return resolve_name(f"pgo2_lightning.algorithms.{path}")
+    form = resolve_name(f"{__package__}.{path}")
+    if name_of(method) == name:
+        return form
+    ancestor = next(base for base in method.__mro__ if name_of(base) == name)
+    if ancestor is not form:
+        raise Unsuited(
+            f"On {kind} actions, {method.__name__} must subclass {form.__module__}.{form.__name__}."
+        )
+    return method

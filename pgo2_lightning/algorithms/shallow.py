@@ -1,14 +1,15 @@
 """What the linear and the tabular methods share: every update reads every row."""
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from pgo2_lightning.algorithms.base import Figures, Setup
+from pgo2_lightning.algorithms.base import Metrics
 from pgo2_lightning.algorithms.baseline import Baseline
+from pgo2_lightning.algorithms.setup import Setup
 from pgo2_lightning.data.table import tabulate
-from pgo2_lightning.errors import Unsuited
+from pgo2_lightning.datamodules.spec import Spec
+from pgo2_lightning.errors import Unsuited, UserError
 from pgo2_lightning.networks.encoders import is_image
-from pgo2_lightning.networks.precision import mixed_precision
 from pgo2_lightning.policies.batch import Batch
 from pgo2_lightning.policies.linear import LinearPolicy
 from pgo2_lightning.seeding import Noise
@@ -26,6 +27,7 @@ class Shallow(Baseline):
                 f"algo={self.algo.name} does not suit images: it learns no features of its own, "
                 "and pixels seldom recur."
             )
+        self.spare = nn.Parameter(torch.zeros(()))  # DDP refuses a module with no parameter
         self.table = tabulate(setup.log, setup.units.space)
         rewards, horizon = setup.log.rewards, 1 / (1 - self.algo.gamma)
         # No return lies outside these, if the log shows the worst and the best reward.
@@ -49,16 +51,23 @@ class Shallow(Baseline):
         """One pass. Returns the largest change of a value."""
         raise NotImplementedError
 
+    def attach(self, spec: Spec) -> None:
+        if spec.digest != self.given.spec.digest:
+            raise UserError(f"algo={self.algo.name} is built from its log. Build it from this one.")
+
+    def without_clock(self, weights: dict[str, Tensor]) -> dict[str, Tensor]:
+        return super().without_clock(weights) | {"spare": self.spare.detach()}
+
     def use_cuda_graphs(self) -> None:
         """A pass branches on its data, and is not worth a graph."""
 
     def precision(self) -> torch.autocast:
-        return mixed_precision(self.units.mean.device, False)
+        return self.full_precision()
 
-    def update(self, batch: Batch, noise: Noise, step: int) -> Figures:
+    def update(self, batch: Batch, noise: Noise, step: int) -> Metrics:
         return {"loss/change": self.sweep()}
 
-    def learn_online(self, asked: Batch, noise: Noise) -> Figures:
+    def learn_online(self, asked: Batch, noise: Noise) -> Metrics:
         if not self.policy.width:
             self.policy.add_states(asked.states[-1:], self.floor)
             self.policy.add_states(asked.next_states[-1:][~asked.terminated[-1:]], self.floor)

@@ -6,8 +6,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import mse_loss
 
-from pgo2_lightning.algorithms.base import Figures, Setup
+from pgo2_lightning.algorithms.base import Metrics
 from pgo2_lightning.algorithms.critics import WithCritic
+from pgo2_lightning.algorithms.setup import Setup
 from pgo2_lightning.policies.actor import ActorPolicy
 from pgo2_lightning.policies.batch import Batch
 from pgo2_lightning.seeding import Noise
@@ -37,22 +38,22 @@ class TD3(WithCritic):
     def variant(self, step: int) -> Hashable:
         return step % self.algo.td3.actor_every == 0
 
-    def update(self, batch: Batch, noise: Noise, step: int) -> Figures:
+    def update(self, batch: Batch, noise: Noise, step: int) -> Metrics:
         with torch.no_grad():
             smoothing = self.algo.td3.smoothing * noise.normal(*batch.actions.shape)
             following = self.target_actor(batch.next_states)[0].tanh()
             following += smoothing.clamp(-_LARGEST_SMOOTHING, _LARGEST_SMOOTHING)
             targets = self.backup(batch, self.next_values(batch, following.clamp(-1, 1)))
         q = self.logged_q(self.critic, batch.states, batch.actions)
-        figures = {"loss/q": self.descend(self.critic_adam, self.td_error(q, targets))}
+        metrics = {"loss/q": self.descend(self.critic_adam, self.td_error(q, targets))}
         if step % self.algo.td3.actor_every == 0:
             actions = self.policy.network(batch.states)[0].tanh()
             q = self.critic(batch.states, actions, only_first=True)[0, :, 0]
             loss = self.actor_loss(batch, actions, q)
-            figures["loss/actor"] = self.descend(self.actor_adam, loss)
+            metrics["loss/actor"] = self.descend(self.actor_adam, loss)
             self.track(self.target_critic, self.critic)
             self.track(self.target_actor, self.policy.network)
-        return figures
+        return metrics
 
 
 class TD3BC(TD3):

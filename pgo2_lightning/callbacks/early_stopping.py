@@ -11,7 +11,7 @@ class StopOnReports(Callback):
     """Asks it each time that its figure is reported, and never in a phase without that figure."""
 
     def __init__(self, rule: EarlyStopping) -> None:
-        self.rule = rule
+        self.rule, rule._check_on_train_epoch_end = rule, True
         self.latest: Tensor | None = None
 
     @property
@@ -31,6 +31,7 @@ class StopOnReports(Callback):
         self, trainer: Trainer, module: LightningModule, outputs: Any, batch: Any, batch_idx: int
     ) -> None:
         value = trainer.callback_metrics.get(self.rule.monitor)
-        if value is not None and value is not self.latest:
+        # Between two reports, Lightning hands out new views of the same memory.
+        if value is not None and (self.latest is None or not value.is_set_to(self.latest)):
             self.latest = value
             self.rule.on_train_epoch_end(trainer, module)

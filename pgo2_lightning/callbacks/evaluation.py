@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from lightning import Callback, LightningModule, Trainer, seed_everything
+from lightning import Callback, LightningModule, Trainer
 from torchmetrics import SumMetric
 
 from pgo2_lightning import ranks
@@ -17,6 +17,7 @@ from pgo2_lightning.policies.concave import ConcavePolicy
 from pgo2_lightning.policies.policy import Policy
 from pgo2_lightning.policies.units import discounted_returns
 from pgo2_lightning.queries.distillation import Answers
+from pgo2_lightning.seeding import seed_globals
 from pgo2_lightning.tasks.task import Start, Task
 
 Measures = dict[str, dict[str, float | None]]  # for each set of starts
@@ -55,10 +56,10 @@ class Evaluation(Callback):
         assert isinstance(module, Algorithm)
         step = batch.step + 1
         if step % self.every == 0 and (predicted := self._logged_q(module)) is not None:
-            figures = {"q/log_predicted": predicted, "q/log_observed": self._observed_return}
-            write_scalars(trainer, figures, step)
+            metrics = {"q/log_predicted": predicted, "q/log_observed": self._observed_return}
+            write_scalars(trainer, metrics, step)
         due = self.config.every and step % self.config.every == 0
-        if due and step < trainer.num_training_batches:
+        if due and step < module.steps:
             self.curve.append({"step": step, "starts": self.measure(module.policy)})
             write_scalars(trainer, tagged("offline", self.curve[-1]["starts"]), step)
 
@@ -69,7 +70,7 @@ class Evaluation(Callback):
     def _measure(self, policy: Policy, name: str, starts: list[Start]) -> dict[str, float | None]:
         mine = starts[ranks.index() :: ranks.count()]
         # For environments that draw from `random` or `np.random`.
-        seed_everything((self.config.first_seed + ranks.index()) % 2**31, verbose=False)
+        seed_globals((self.config.first_seed + ranks.index()) % 2**31)
         episodes = roll_out(policy, self.task.make_env, mine, self.config.max_steps)
         self.watched[name] = [np.array(episode.observations) for episode in episodes]
         value, units = policy.units.value, policy.units
@@ -103,7 +104,7 @@ class Evaluation(Callback):
 def tagged(phase: str, measures: Measures) -> dict[str, float]:
     return {
         f"{phase}_{starts}/{name}": value
-        for starts, figures in measures.items()
-        for name, value in figures.items()
+        for starts, metrics in measures.items()
+        for name, value in metrics.items()
         if value is not None
     }

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from lightning.pytorch.loggers import TensorBoardLogger
+from lightning.pytorch.loggers import Logger, TensorBoardLogger
 from matplotlib import rc_context
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
@@ -43,10 +43,11 @@ class Plots:
     """Writes `folder/PHASE_NAME.png`, and the same pixels under the tag `PHASE/NAME`."""
 
     def __init__(
-        self, task: Task, log: Transitions, folder: Path, logger: TensorBoardLogger, enabled: bool
+        self, task: Task, log: Transitions, folder: Path, loggers: Sequence[Logger], enabled: bool
     ) -> None:
         self.task, self.log = task, log
-        self.folder, self.logger, self.enabled = folder, logger, enabled
+        self.folder, self.enabled = folder, enabled
+        self.boards = [logger for logger in loggers if isinstance(logger, TensorBoardLogger)]
 
     def draw(
         self,
@@ -84,8 +85,8 @@ class Plots:
         pixels = np.array(canvas.buffer_rgba())
         with replacing(self.folder / f"{phase}_{name}.png") as draft:
             imsave(draft, pixels)
-        tag = f"{phase}/{name}"
-        self.logger.experiment.add_image(tag, pixels[..., :3], step, dataformats="HWC")
+        for board in self.boards:
+            board.experiment.add_image(f"{phase}/{name}", pixels[..., :3], step, dataformats="HWC")
 
     def _figures(
         self, policy: Policy, queries: Sequence[Query], rollouts: Rollouts | None

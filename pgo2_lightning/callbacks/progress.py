@@ -1,37 +1,27 @@
-"""One progress bar for each phase."""
+"""Lightning's progress bar, named for the phase and kept out of a run's summary."""
 
 import sys
+from contextlib import redirect_stdout
 from typing import Any
 
-from lightning import Callback, LightningModule, Trainer
-from tqdm.auto import tqdm
+from lightning import Trainer
+from lightning.pytorch.callbacks import TQDMProgressBar
 
 _TITLES = {"offline": "offline updates", "online": "queries", "final_fit": "final fit"}
 
 
-class Progress(Callback):
-    def __init__(self) -> None:
-        self._bar: tqdm | None = None
+class PhaseBar(TQDMProgressBar):
+    def init_train_tqdm(self) -> Any:
+        with redirect_stdout(sys.stderr):
+            return super().init_train_tqdm()
 
-    def on_train_batch_end(
-        self, trainer: Trainer, module: LightningModule, outputs: Any, batch: Any, batch_idx: int
-    ) -> None:
-        if self._bar is None:
-            self._bar = tqdm(
-                desc=f"{_TITLES[str(module.phase)]:>15}",
-                initial=batch.step,
-                total=trainer.num_training_batches,
-                mininterval=0.2 if sys.stderr.isatty() else 10,
-                disable=not trainer.is_global_zero,
-            )
-        self._bar.update()
+    def init_validation_tqdm(self) -> Any:
+        with redirect_stdout(sys.stderr):
+            return super().init_validation_tqdm()
 
-    def on_train_end(self, trainer: Trainer, module: LightningModule) -> None:
-        if self._bar is not None:
-            self._bar.close()
-        self._bar = None
+    def on_train_epoch_start(self, trainer: Trainer, *_: Any) -> None:
+        super().on_train_epoch_start(trainer)
+        self.train_progress_bar.set_description(f"{_TITLES[trainer.lightning_module.phase]:>15}")
 
-    def on_exception(
-        self, trainer: Trainer, module: LightningModule, exception: BaseException
-    ) -> None:
-        self.on_train_end(trainer, module)
+    def get_metrics(self, *_: Any) -> dict[str, Any]:
+        return {}

@@ -32,7 +32,11 @@ class StopRequest:
     def listening(self) -> Iterator[None]:
         previous = {}
         if threading.current_thread() is threading.main_thread():
-            previous = {number: signal.signal(number, self._note) for number in _SIGNALS}
+            # A rank that the first one started leaves SIGINT to end it, should that one die.
+            ours = [
+                n for n in _SIGNALS if n != signal.SIGINT or signal.getsignal(n) != signal.SIG_DFL
+            ]
+            previous = {number: signal.signal(number, self._note) for number in ours}
         try:
             yield
         finally:
@@ -69,8 +73,9 @@ class SafeStop(Callback):
         mine = 2 * self.request.signal_number + bool(trainer.should_stop)
         number, ending = divmod(ranks.largest(mine, module.device), 2)
         trainer.should_stop = bool(ending)
-        step = batch.step + 1
-        if number or ending or step % self.every == 0 or step == trainer.num_training_batches:
+        if number or ending or (batch.step + 1) % self.every == 0 or trainer.is_last_batch:
+            for logger in trainer.loggers:
+                logger.save()  # or a kill would leave a gap in the curves
             self.save(trainer)
         if number:
             raise Stopped(number)

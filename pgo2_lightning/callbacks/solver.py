@@ -3,38 +3,30 @@
 from typing import Any
 
 from lightning import Callback, LightningModule, Trainer
-from torchmetrics import MaxMetric, MeanMetric
 
 from pgo2_lightning.algorithms.online import QueryPhase
-from pgo2_lightning.algorithms.pgo2 import PGO2
+from pgo2_lightning.algorithms.pgo2.module import PGO2
 from pgo2_lightning.callbacks.scalars import write_scalars
 from pgo2_lightning.queries.learner import OnlineLearner
 
 
 class ActionSolver(Callback):
-    def __init__(self, every: int) -> None:
-        self.every = every
-        self.gaps = {
-            "solver/gap_mean": MeanMetric(nan_strategy="disable"),
-            "solver/gap_max": MaxMetric(nan_strategy="disable"),
-        }
+    """Logs how far PGO²'s solver is from the true maximum, as `solver/gap_mean` and `gap_max`.
+
+    In a run's online phase it also shares the anchor search among the ranks.
+    """
 
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
-        for metric in self.gaps.values():
-            metric.to(module.device)
         if isinstance(module, QueryPhase) and isinstance(module.learner, OnlineLearner):
             module.learner.anchors.shard(trainer.global_rank, trainer.world_size)
 
     def on_train_batch_end(
         self, trainer: Trainer, module: LightningModule, outputs: Any, batch: Any, batch_idx: int
     ) -> None:
-        step = batch.step + 1
-        if isinstance(module, PGO2) and step % self.every == 0 and module.gaps is not None:
-            figures = {}
-            for name, metric in self.gaps.items():
-                metric.reset()
-                metric.update(module.gaps)
-                figures[name] = float(metric.compute()) * module.policy.units.value.scale
-            write_scalars(trainer, figures, step)
+        if isinstance(module, PGO2) and module.gaps is not None and module.logs_at(batch.step):
+            gaps = module.gaps * module.units.value.scale
+            module.log("solver/gap_mean", gaps.mean(), sync_dist=True, batch_size=1)
+            module.log("solver/gap_max", gaps.max(), sync_dist=True, reduce_fx="max", batch_size=1)
         elif isinstance(module, QueryPhase) and module.proposal is not None:
-            write_scalars(trainer, {"solver/anchor_lower_bound": module.proposal.lower_bound}, step)
+            bound = {"solver/anchor_lower_bound": module.proposal.lower_bound}
+            write_scalars(trainer, bound, batch.step + 1)

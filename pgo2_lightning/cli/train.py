@@ -56,9 +56,10 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _train(configs: list["Config"], resume_command: str) -> int:
     from pgo2_lightning.callbacks.safe_stop import Stopped
+    from pgo2_lightning.runs.claiming import refuse_if_used
     from pgo2_lightning.runs.launch import own_rank
     from pgo2_lightning.runs.results import summary
-    from pgo2_lightning.runs.training import refuse_if_used, train
+    from pgo2_lightning.runs.training import train
 
     for config in configs[1:]:
         refuse_if_used(config)

@@ -15,7 +15,7 @@ class QueryStream(LightningDataModule):
     """Yields ticks, never transitions.
 
     Lightning fetches ahead, so a loader that stepped the environment would overspend the budget
-    and ask with stale weights. The `OnlineQueries` callback steps it, once a tick.
+    and ask with stale weights. A callback steps it, once a tick.
     """
 
     def __init__(self, first: int, total: int) -> None:
@@ -23,4 +23,4 @@ class QueryStream(LightningDataModule):
         self.first, self.total = first, total
 
     def train_dataloader(self) -> StepStream[Tick]:
-        return StepStream(Tick, lambda: self.first, self.total)
+        return StepStream(Tick, lambda: self.first, self.total - self.first)

@@ -1,5 +1,6 @@
 """What a policy may do, and what it has seen. All is in the user's units, and needs no torch."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -55,6 +56,15 @@ class Seen:
         """By rows of an observation and a reward."""
         rows = np.array([self.low, self.high, *rows], dtype=float).T.tolist()
         return replace(self, low=[*map(min, rows)], high=[*map(max, rows)])
+
+    def widened_by(self, queries: Sequence[Any]) -> "Seen":
+        return self.widened(
+            [
+                [*(np.ravel(observation) if self.has_columns else ()), query.reward]
+                for query in queries
+                for observation in (query.observation, query.next_observation)
+            ]
+        )
 
     def fences(self, widths: Any) -> tuple[np.ndarray, np.ndarray]:
         """That many times each column's width beyond its extremes."""

@@ -50,8 +50,14 @@ class Policy(nn.Module):
         super().__init__()
         self.units, self.model, self.settings = units, model, settings
         self.guard = Guard(units.space, Limits())
-        self.observation_names: Sequence[str] = ()
-        self.codebook = Codebook()  # for `act`, where the log has text or several discrete actions
+        self.describe((), (), Codebook())
+
+    def describe(
+        self, observation_names: Sequence[str], action_names: Sequence[str], codebook: Codebook
+    ) -> None:
+        """The user's columns, for `act` and `export`. A codebook stands for the log's text."""
+        self.observation_names, self.action_names = observation_names, action_names
+        self.codebook = codebook
 
     def limit(self, limits: Limits, seen: Seen | None = None) -> Self:
         """Obey those limits from now on, and refuse readings far outside what was `seen`."""

@@ -17,7 +17,7 @@ from pgo2_lightning.queries.config import OnlineConfig
 from pgo2_lightning.queries.final_fit import FinalFit, Run
 from pgo2_lightning.queries.journal import Query
 
-FORMAT = 1
+FORMAT = 2
 
 
 class Proposal(NamedTuple):
@@ -46,6 +46,11 @@ class Learner:
     def steps(self) -> int:
         """Gradient steps since the offline phase."""
         raise NotImplementedError
+
+    @property
+    def proposes_by_learning(self) -> bool:
+        """False if a proposal is the same whether or not `learn` has caught up."""
+        return True
 
     def propose(
         self,

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import mse_loss, smooth_l1_loss
 
-from pgo2_lightning import ranks
+from pgo2_lightning.losses.descent import descend
 from pgo2_lightning.losses.value import ranking_loss
 from pgo2_lightning.policies.batch import Batch
 from pgo2_lightning.policies.concave import ConcavePolicy
@@ -39,9 +39,7 @@ class FinalFit:
     def step(self, step: int) -> Tensor:
         warm_up, decay = min((step + 1) / 20, 1), (1 + math.cos(math.pi * step / self.steps)) / 2
         self.optimizer.param_groups[0]["lr"] = self.rate * warm_up * decay
-        loss = self.loss(step, stream(self.seed, "final fit", step, ranks.index()))
-        ranks.descend(self.optimizer, loss)
-        return loss.detach()
+        return descend(self.optimizer, self.loss(step, stream(self.seed, "final fit", step, 0)))
 
     def loss(self, step: int, generator: torch.Generator) -> Tensor:
         raise NotImplementedError

@@ -5,8 +5,6 @@ from typing import Any, Generic, TypeVar
 import torch
 from torch import Tensor
 
-from pgo2_lightning.queries.adam import PlainAdam
-
 _FIT_STEPS = 60
 T = TypeVar("T", bound=tuple[Tensor, ...])
 
@@ -68,7 +66,7 @@ class GaussianProcess(Generic[T]):
             self.targets.new_tensor(self.prior_spread),
         )
         settings = mean.clone().requires_grad_()
-        optimizer = PlainAdam([settings], lr=0.15, fused=False)
+        optimizer = torch.optim.Adam([settings], lr=0.15)
         for _ in range(_FIT_STEPS):
             lower = self._cholesky(settings)
             white = torch.linalg.solve_triangular(lower, self.targets[:, None], upper=False)

@@ -74,6 +74,10 @@ class OnlineLearner(Learner):
         """Gradient steps of the metric updates, and of the final fit once it is judged."""
         return self.learned * self.config.metric_updates + self._fit_steps
 
+    @property
+    def proposes_by_learning(self) -> bool:
+        return self.strategy.reads_metric or self.config.distance == "pseudometric"
+
     def propose(
         self,
         observation: np.ndarray,
@@ -162,7 +166,7 @@ class OnlineLearner(Learner):
         self.learned += 1
         if not self.config.metric_updates:
             return {}
-        generator = stream(self.seed, "query", self.learned, ranks.index())
+        generator = stream(self.seed, "query", self.learned, 0)
         self.anchors.forget()
         return self.update(self.asked[: self.learned], generator)
 
@@ -201,5 +205,5 @@ class OnlineLearner(Learner):
 
     def load_state(self, state: dict[str, Any]) -> None:
         self.policy.load_state_dict(state["weights"])
-        self.update.optimizer.load_state_dict(state["optimizer"])
+        self.update.load_state(state["optimizer"])
         self.anchors.forget()

@@ -14,6 +14,9 @@ from pgo2_lightning.queries.entries import Columns, Values, row, shown
 _NOUNS = {"low": "The lower limit", "high": "The upper limit", "max_change": "The largest change"}
 _FREE = {"low": -np.inf, "high": np.inf, "max_change": np.inf}
 
+# In widths beyond all that has been seen. A reward may hold a fine.
+_FAR, _ABSURD = 10, 100
+
 
 @dataclass(frozen=True)
 class QueryLimits:
@@ -134,3 +137,23 @@ def _impossible(ranges: Mapping[str, Any], names: Sequence[str], column: int) ->
         if np.isfinite([low[column], high[column]]).any()
     ]
     return UserError(f"No value of {names[column]} is possible: {'; '.join(demands)}.")
+
+
+def refuse_absurd(
+    seen: Seen, columns: Columns, values: dict[str, Any], remedy: str = "add --confirm"
+) -> None:
+    """Of observations and a reward, by what to call them. None stands for one not given."""
+    widths = [_FAR] * (len(seen.low) - 1) + [_ABSURD]
+    low, high = seen.fences(np.array(widths))
+    for what, row in values.items():
+        cells = [(-1, what, row)] if isinstance(row, float) else []
+        if isinstance(row, list) and seen.has_columns:
+            names = columns.observation_names
+            cells = [(place, f"{what}'s {names[place]}", x) for place, x in enumerate(row)]
+        for place, name, value in cells:
+            if not low[place] <= value <= high[place]:
+                raise UserError(
+                    f"{name} is {shown(value)}, and so far it has been from "
+                    f"{shown(seen.low[place])} to {shown(seen.high[place])}. If that is no "
+                    f"mistake, {remedy}."
+                )

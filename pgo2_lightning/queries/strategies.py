@@ -61,6 +61,8 @@ class Choice(NamedTuple):
 class QueryStrategy:
     """Subclass this, and keep no state: a strategy is built anew when a run resumes."""
 
+    reads_metric = True  # False if `choose` reads nothing that the metric updates change
+
     def choose(self, context: QueryContext) -> Any:
         """An action within the context's limits."""
         raise NotImplementedError
@@ -78,6 +80,8 @@ class Pseudometric(QueryStrategy):
 
 class QGreedy(QueryStrategy):
     """The offline policy's own action."""
+
+    reads_metric = False
 
     def choose(self, context: QueryContext) -> np.ndarray:
         return _best_action(context, context.observation)

@@ -9,7 +9,7 @@ from typing import Any
 from pgo2_lightning.errors import UserError
 from pgo2_lightning.queries.entries import Columns, Values
 from pgo2_lightning.queries.journal import Journal, Query
-from pgo2_lightning.queries.limits import QueryLimits
+from pgo2_lightning.queries.limits import QueryLimits, refuse_absurd
 from pgo2_lightning.runs import campaign_asking as asking
 from pgo2_lightning.runs import limiting
 from pgo2_lightning.runs.campaign_reports import Adapted, Asked, Status, Told
@@ -69,7 +69,7 @@ class QueryCampaign:
             else:
                 states = [columns.observation(observation) for observation in observations]
             for state in () if confirm else states:
-                limiting.refuse_absurd(seen, columns, {"The observation": state})
+                refuse_absurd(seen, columns, {"The observation": state})
             lasts = [columns.action(last, "The last action") for last in last_actions or ()]
             own = QueryLimits(**limits)
             if asking.pose(folder, columns, journal, states, lasts or [None] * count, own):

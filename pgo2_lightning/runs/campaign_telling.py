@@ -10,9 +10,10 @@ from pgo2_lightning.errors import UserError
 from pgo2_lightning.queries import telling
 from pgo2_lightning.queries.entries import Columns, number
 from pgo2_lightning.queries.journal import Journal, Query
+from pgo2_lightning.queries.limits import refuse_absurd
 from pgo2_lightning.runs.campaign_asking import check_room
 from pgo2_lightning.runs.folder import PolicyHistory, RunFolder
-from pgo2_lightning.runs.limiting import refuse_absurd, seen_by
+from pgo2_lightning.runs.limiting import seen_by
 
 
 class Teller:

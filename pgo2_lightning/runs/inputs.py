@@ -1,12 +1,12 @@
 """Everything that a run reads before it writes: its task, its log and the user's classes."""
 
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from lightning import Callback, seed_everything
+from lightning import Callback
 from lightning.pytorch.callbacks import EarlyStopping
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
@@ -18,7 +18,7 @@ from pgo2_lightning.data.transitions import Transitions
 from pgo2_lightning.datamodules.offline import OfflineDataModule
 from pgo2_lightning.errors import UserError
 from pgo2_lightning.plugins import load_plugin
-from pgo2_lightning.policies.limits import Limits, Seen
+from pgo2_lightning.policies.limits import Limits
 from pgo2_lightning.policies.policy import Policy
 from pgo2_lightning.queries.entries import Columns
 from pgo2_lightning.queries.limits import resolve_limits
@@ -30,8 +30,9 @@ from pgo2_lightning.runs.limiting import stated
 from pgo2_lightning.runs.loading import check_modelled, open_modelling
 from pgo2_lightning.runs.methods import find_expert, make_algorithm
 from pgo2_lightning.runs.settings import flatten
+from pgo2_lightning.runs.trainers import trainer_arguments
 from pgo2_lightning.runs.trusting import environment_of
-from pgo2_lightning.seeding import environment_seed
+from pgo2_lightning.seeding import environment_seed, seed_globals
 from pgo2_lightning.tasks.custom import CustomTask
 from pgo2_lightning.tasks.registry import task_class
 from pgo2_lightning.tasks.task import Controller, Task
@@ -39,15 +40,26 @@ from pgo2_lightning.trust import require
 
 
 @dataclass(frozen=True)
+class Given:
+    """What a Python caller hands over, and a config cannot hold."""
+
+    log: Any = None  # a DataFrame or Transitions, in place of `data.path`
+    callbacks: Sequence[Callback] = ()
+    model: Algorithm | None = None  # trained by the caller's own Trainer
+
+
+@dataclass(frozen=True)
 class Inputs:
     task: Task
     log: Transitions
-    algorithm: Algorithm  # untrained
-    trained: Policy | None  # if the offline phase is over, here or in `offline.from_run`
-    expert: Controller | None
     datamodule: OfflineDataModule
+    algorithm: Algorithm
+    policy: Policy  # the algorithm's, unless it is borrowed
+    borrowed: bool  # the offline phase is over, here or in `offline.from_run`
+    fitted: bool  # the algorithm came trained
+    expert: Controller | None
     callbacks: list[Callback]
-    seen: Seen
+    trainer_arguments: dict[str, Any]
 
 
 def make_task(config: Config, folder: RunFolder | None = None) -> Task:
@@ -63,28 +75,37 @@ def make_task(config: Config, folder: RunFolder | None = None) -> Task:
     return task_class(config.task.name)(config.task, config.seed, config.data)
 
 
-def read_inputs(config: Config, folder: RunFolder, stack: ExitStack) -> Inputs:
+def read_inputs(config: Config, given: Given, folder: RunFolder, stack: ExitStack) -> Inputs:
     make_strategy(config.online.strategy)
+    named = [_callback(name, spec) for name, spec in config.callbacks.items() if spec is not None]
     callbacks = [
-        _callback(name, spec) for name, spec in config.callbacks.items() if spec is not None
+        StopOnReports(callback) if isinstance(callback, EarlyStopping) else callback
+        for callback in (*named, *given.callbacks)
     ]
-    datamodule: Callable[..., Any] = OfflineDataModule
+    arguments = trainer_arguments(config)
+    datamodule: Callable[..., OfflineDataModule] = OfflineDataModule
     if config.datamodule is not None:
         datamodule = load_plugin("datamodule", config.datamodule, OfflineDataModule)
+    if config.task.name == "custom" and config.data.path is None and given.log is None:
+        if not folder.log.exists():
+            raise UserError("task=custom needs a log: data.path=FILE.")
 
-    seed_everything(environment_seed(config.seed, "make"), verbose=False)
+    seed_globals(environment_seed(config.seed, "make"))
     stack.callback((task := make_task(config, folder)).close)
     task.needs_reward = entry_of(config.algo).rewards
     if config.online.control and not task.has_env:
         raise UserError("online.control needs an environment: set task.env_id.")
     expert = find_expert(config, task)
-    log = _read_log(config, folder, task)
-    algorithm, trained = make_algorithm(config, log, task.space), None
+    log = _read_log(config, given.log, folder, task)
+    data = datamodule(log)
+    data.space, data.held_out, data.epoch_steps = task.space, config.offline.held_out, None
+    model, trained = given.model, None
+    algorithm = make_algorithm(config, data.spec) if model is None else model.clone(data.spec)
     if folder.policy(OFFLINE).exists():
         trained = Policy.load(folder.policy(OFFLINE))
     elif config.offline.from_run is not None:
         trained = _borrowed_policy(config, RunFolder.trained(config.offline.from_run), log)
-    names, seen = (log.observation_names, log.action_names), Seen.of(log)
+    names, seen = (log.observation_names, log.action_names), data.spec.seen
     columns = replace(
         Columns.named(log.observations.shape[1:], *names, task.space), codebook=log.codebook
     )
@@ -94,27 +115,28 @@ def read_inputs(config: Config, folder: RunFolder, stack: ExitStack) -> Inputs:
     policy = (algorithm.policy if trained is None else trained).limit(limits)
     if limits.on_observations or config.model.history:
         check_modelled(policy, open_modelling(folder, config, log, policy))
-    return Inputs(task, log, algorithm, trained, expert, datamodule(log), callbacks, seen)
+    origin = trained is not None, model is not None
+    return Inputs(task, log, data, algorithm, policy, *origin, expert, callbacks, arguments)
 
 
 def _callback(name: str, spec: Any) -> Callback:
     try:
-        callback = load_plugin(f"callbacks.{name}", spec, Callback)()
+        return load_plugin(f"callbacks.{name}", spec, Callback)()
     except MisconfigurationException as error:
         raise UserError(f"callbacks.{name}: {error}") from error
-    return StopOnReports(callback) if isinstance(callback, EarlyStopping) else callback
 
 
-def _read_log(config: Config, folder: RunFolder, task: Task) -> Transitions:
+def _read_log(config: Config, source: Any, folder: RunFolder, task: Task) -> Transitions:
     if folder.log.exists() and folder.spaces.exists():
         return folder.open_log()
-    log = task.make_log() if config.data.path is None else task.read_log()
+    generated = source is None and config.data.path is None
+    log = task.make_log() if generated else task.read_log(*[source] * (source is not None))
     if task.state_size not in (None, log.observations[0].size):
         raise UserError(
             f"{log.source} has {log.observations[0].size} observation columns, and the "
             f"environment's observations have {task.state_size}."
         )
-    return log if config.data.path is None else task.shifted(log)
+    return log if generated else task.shifted(log)
 
 
 def _borrowed_policy(config: Config, source: RunFolder, log: Transitions) -> Policy | None:

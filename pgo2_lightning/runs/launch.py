@@ -1,29 +1,33 @@
 """Starting the ranks, joining them before any work, and leaving none behind.
 
-Lightning's launcher starts them only at the first fit, which a resumed run may never reach, and
-leaves them waiting for half an hour if the first rank dies before they have met.
+Lightning's launcher starts them only for one fit. A run has three, or none if it is resumed.
 """
 
 import os
-import subprocess
+import signal
 import sys
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 import torch.distributed as dist
 from lightning.pytorch.utilities import rank_zero_only
+from torch.multiprocessing.spawn import ProcessException, start_processes
 
 from pgo2_lightning import ranks
 from pgo2_lightning.callbacks.safe_stop import Stopped
 from pgo2_lightning.errors import UserError
-from pgo2_lightning.runs.config import TrainerConfig
+from pgo2_lightning.runs.config import Config, TrainerConfig
+
+if TYPE_CHECKING:
+    from pgo2_lightning.runs.inputs import Given
 
 # Set for the ranks that the first one starts: the file through which they find each other.
 _MEETING = "PGO2_MEETING"
@@ -77,8 +81,9 @@ def check_devices(config: TrainerConfig) -> None:
 
 
 @contextmanager
-def joined(config: TrainerConfig, folder: Path) -> Iterator[None]:
+def joined(run: Config, given: "Given") -> Iterator[None]:
     """Inside, `ranks` spans every rank. The first enters once the folder holds config and log."""
+    config = run.trainer
     rank, count, device = own_rank(config), rank_count(config), device_of(config)
     rank_zero_only.rank = rank  # type: ignore[attr-defined]
     if count == 1:
@@ -90,9 +95,7 @@ def joined(config: TrainerConfig, folder: Path) -> Iterator[None]:
         if not started_by_launcher(config):
             meeting = str(Path(stack.enter_context(TemporaryDirectory())) / "ranks")
             os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
-            stack.enter_context(_leading(count, folder, meeting))
-        elif meeting:
-            stack.enter_context(_following())
+            stack.enter_context(_leading(run, given, meeting))
         options: dict[str, Any] = {"backend": "gloo", "rank": rank, "world_size": count}
         if device.type == "cuda":
             torch.cuda.set_device(device)
@@ -110,30 +113,27 @@ def joined(config: TrainerConfig, folder: Path) -> Iterator[None]:
 
 
 @contextmanager
-def _leading(count: int, folder: Path, meeting: str) -> Iterator[None]:
+def _leading(config: Config, given: "Given", meeting: str) -> Iterator[None]:
     """The other ranks resume the run that the first has just set up."""
-    command = [sys.executable, "-P", "-m", "pgo2_lightning", "train", "resume=true"]
-    shared = os.environ | {"WORLD_SIZE": str(count), "PYTHONPATH": os.pathsep.join(sys.path)}
-    others = [
-        subprocess.Popen(
-            [*command, f"run.dir={folder.absolute()}"],
-            env=shared | {"RANK": str(rank), "LOCAL_RANK": str(rank), _MEETING: meeting},
-            stdin=subprocess.PIPE,
-            start_new_session=True,  # Ctrl-C reaches the first rank, which tells the others
-        )
-        for rank in range(1, count)
-    ]
+    arguments = replace(config, resume=True), replace(given, log=None), meeting
+    others = start_processes(_follow, arguments, rank_count(config.trainer) - 1, join=False)
     leaving = threading.Event()
 
-    def watch(rank: int, process: subprocess.Popen) -> None:
-        if (status := process.wait()) and not leaving.is_set():
-            print(f"pgo2 train: rank {rank} ended with status {status}.", file=sys.stderr)
+    def watch() -> None:
+        try:
+            while not others.join(grace_period=0):
+                pass
+        except ProcessException as error:
+            if leaving.is_set():
+                return
+            mistake = Path(f"{meeting}.mistake")
+            reason = mistake.read_text("utf-8") if mistake.exists() else error.msg.strip()
+            print(f"pgo2 train: rank {error.error_index + 1} ended: {reason}", file=sys.stderr)
             # This rank may be blocked in a collective, where no exception could reach it.
             with ranks.working_alone:
-                os._exit(status if status > 0 else 128 - status)
+                os._exit(2 if mistake.exists() else 1)
 
-    for rank, process in enumerate(others, 1):
-        threading.Thread(target=watch, args=(rank, process), daemon=True).start()
+    (watcher := threading.Thread(target=watch, daemon=True)).start()
     try:
         yield
     except Stopped:
@@ -142,27 +142,29 @@ def _leading(count: int, folder: Path, meeting: str) -> Iterator[None]:
         if isinstance(error, RuntimeError):
             time.sleep(_GRACE)  # a collective fails this way when another rank has died
         leaving.set()
-        for process in others:
+        for process in others.processes:
             process.kill()
         raise
     finally:
-        for process in others:
-            process.wait()
-            assert process.stdin is not None
-            process.stdin.close()
+        watcher.join()
         if dist.is_initialized():
             dist.destroy_process_group()
 
 
-@contextmanager
-def _following() -> Iterator[None]:
-    def watch() -> None:
-        os.read(0, 1)  # returns when the first rank's end of the pipe closes, however it dies
-        os._exit(1)
+def _follow(index: int, config: Config, given: "Given", meeting: str) -> None:
+    from pgo2_lightning.runs.training import train
 
-    threading.Thread(target=watch, daemon=True).start()
+    if hasattr(os, "setsid"):
+        os.setsid()  # Ctrl-C reaches the first rank, which tells the others
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # which torch sends when the first rank dies
+    rank, count = str(index + 1), str(rank_count(config.trainer))
+    os.environ |= {"RANK": rank, "LOCAL_RANK": rank, "WORLD_SIZE": count, _MEETING: meeting}
     try:
-        yield
-    except (UserError, RuntimeError):
+        train(config, given)
+    except Stopped:
+        pass
+    except (UserError, RuntimeError) as error:
         time.sleep(_GRACE)  # if the first rank has failed too, it reports and ends this one
+        if isinstance(error, UserError):
+            Path(f"{meeting}.mistake").write_text(str(error), "utf-8")
         raise

@@ -4,19 +4,15 @@ import shlex
 from dataclasses import asdict
 from typing import Any
 
-import numpy as np
-
 from pgo2_lightning.data.storage import open_log
 from pgo2_lightning.errors import UserError
 from pgo2_lightning.policies.config import LimitsConfig
 from pgo2_lightning.policies.limits import Limits, Seen
-from pgo2_lightning.queries.entries import Columns, shown
+from pgo2_lightning.queries.entries import Columns
 from pgo2_lightning.queries.journal import Journal
 from pgo2_lightning.queries.limits import resolve_limits
 from pgo2_lightning.runs.folder import RunFolder
 
-# In widths beyond all that has been seen. A reward may hold a fine.
-_FAR, _ABSURD = 10, 100
 _MOST_BREACHES = 0.02  # of the steps
 
 
@@ -71,30 +67,7 @@ def seen_by(folder: RunFolder, version: dict[str, Any] | None = None) -> Seen:
         queries = [query for query in queries if query.number not in version.get("suspects", ())]
         updates = updates[: version.get("updates", 0)]
     rows = [row for update in updates if not update["withdrawn"] for row in update["extremes"]]
-    for query in queries:
-        for observation in (query.observation, query.next_observation):
-            rows.append([*(np.ravel(observation) if seen.has_columns else ()), query.reward])
-    return seen.widened(rows)
-
-
-def refuse_absurd(
-    seen: Seen, columns: Columns, values: dict[str, Any], remedy: str = "add --confirm"
-) -> None:
-    """Of observations and a reward, by what to call them. None stands for one not given."""
-    widths = [_FAR] * (len(seen.low) - 1) + [_ABSURD]
-    low, high = seen.fences(np.array(widths))
-    for what, row in values.items():
-        cells = [(-1, what, row)] if isinstance(row, float) else []
-        if isinstance(row, list) and seen.has_columns:
-            names = columns.observation_names
-            cells = [(place, f"{what}'s {names[place]}", x) for place, x in enumerate(row)]
-        for place, name, value in cells:
-            if not low[place] <= value <= high[place]:
-                raise UserError(
-                    f"{name} is {shown(value)}, and so far it has been from "
-                    f"{shown(seen.low[place])} to {shown(seen.high[place])}. If that is no "
-                    f"mistake, {remedy}."
-                )
+    return seen.widened(rows).widened_by(queries)
 
 
 def _seen_in_log(folder: RunFolder) -> Seen:

@@ -1,44 +1,34 @@
 """Building a run's algorithm, and the expert that DAgger asks."""
 
-import torch
-
-from pgo2_lightning.algorithms.base import Algorithm, Setup
+from pgo2_lightning.algorithms.base import CHECKPOINT_FORMAT, Algorithm
 from pgo2_lightning.algorithms.baseline import Baseline
 from pgo2_lightning.algorithms.continued import ContinuedTraining
 from pgo2_lightning.algorithms.registry import algorithm_class, entry_of
-from pgo2_lightning.data.spaces import ActionSpace, DiscreteActions
+from pgo2_lightning.algorithms.setup import Setup
 from pgo2_lightning.data.transitions import Transitions
+from pgo2_lightning.datamodules.spec import Spec
 from pgo2_lightning.errors import Unsuited, UserError
 from pgo2_lightning.plugins import load_object
 from pgo2_lightning.policies.tensor_files import read_tensors
 from pgo2_lightning.policies.units import Units
 from pgo2_lightning.runs.config import Config
 from pgo2_lightning.runs.folder import RunFolder
-from pgo2_lightning.runs.trainers import CHECKPOINT_FORMAT
-from pgo2_lightning.seeding import derive_seed
 from pgo2_lightning.tasks.task import Controller, Task
 
 
-def make_algorithm(config: Config, log: Transitions, space: ActionSpace) -> Algorithm:
+def make_algorithm(config: Config, spec: Spec) -> Algorithm:
     """Untrained, with weights that depend on the seed alone."""
-    build = algorithm_class(config.algo, isinstance(space, DiscreteActions))
-    units = Units.fit(log, space, config.algo.gamma)
-    sections = config.model, config.metric, config.solver, config.offline, config.online
-    with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(derive_seed(config.seed, "weights"))
-        algorithm = build(Setup(log, units, config.algo, *sections, config.seed))
-    # An encoder's dropout or batch statistics would differ between ranks, and after a resume.
-    return algorithm.eval()
+    return algorithm_class(config.algo)(Setup.of(spec, config)).eval()
 
 
 def continue_training(
     folder: RunFolder, config: Config, log: Transitions, units: Units
 ) -> ContinuedTraining:
-    algorithm = make_algorithm(config, log, units.space)
+    algorithm = make_algorithm(config, Spec.of(log, units.space))
     if not isinstance(algorithm, Baseline):
         raise UserError(f"algo={config.algo.name} must subclass Baseline to learn from queries.")
     checkpoint = read_tensors(folder.offline_checkpoint, CHECKPOINT_FORMAT)
-    return ContinuedTraining(algorithm.to(units.mean.device), checkpoint)
+    return ContinuedTraining(algorithm.to(units.mean.device).restore(checkpoint), config.online)
 
 
 def find_expert(config: Config, task: Task) -> Controller | None:

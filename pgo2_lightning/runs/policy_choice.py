@@ -28,5 +28,5 @@ def for_plant(folder: RunFolder, name: str) -> tuple[str, Policy]:
         raise UserError(f"{wrong}. Adapt again, or roll back.")
     columns = Columns.of(folder.read_spaces())
     policy.limit(policy.guard.limits, seen_by(folder, folder.history().version(name)))
-    policy.observation_names, policy.codebook = columns.observation_names, columns.codebook
+    policy.describe(columns.observation_names, columns.action_names, columns.codebook)
     return name, policy

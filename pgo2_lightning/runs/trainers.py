@@ -1,28 +1,31 @@
 """One new Lightning Trainer for each phase."""
 
+import inspect
 import io
 import logging
 import pickle
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
 from lightning import Callback, Trainer
 from lightning.pytorch.callbacks import Checkpoint, ProgressBar
-from lightning.pytorch.loggers import Logger
+from lightning.pytorch.loggers import Logger, TensorBoardLogger
 from lightning.pytorch.plugins.environments import LightningEnvironment
 from lightning.pytorch.plugins.io import TorchCheckpointIO
-from lightning.pytorch.strategies import DDPStrategy
+from lightning.pytorch.profilers import Profiler
+from lightning.pytorch.strategies import DDPStrategy, Strategy
+from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from pgo2_lightning import ranks
-from pgo2_lightning.errors import UserError
+from pgo2_lightning.algorithms.base import CHECKPOINT_FORMAT
+from pgo2_lightning.errors import UserError, unknown_name
+from pgo2_lightning.plugins import is_path, load_plugin
 from pgo2_lightning.policies.tensor_files import read_tensors, write_tensors
-from pgo2_lightning.runs.config import TrainerConfig
+from pgo2_lightning.runs.config import Config
 from pgo2_lightning.runs.launch import device_of
-
-CHECKPOINT_FORMAT = 1
 
 _BESIDE_THE_POINT = (
     "this fit will run with no optimizer",
@@ -31,7 +34,31 @@ _BESIDE_THE_POINT = (
     "GPU available but not used",
     "LeafSpec",
     "broadcast_buffers",
+    "find_unused_parameters=True was specified",
 )
+# The arguments whose values may be classes.
+_BASES = {"logger": Logger, "profiler": Profiler, "strategy": Strategy, "plugins": object}
+_OURS = {"default_root_dir": "run.dir=FOLDER", "callbacks": "callbacks.NAME=module.Class"}
+
+
+class Board(TensorBoardLogger):
+    """Counts the steps of what is passed to `self.log` from 1, as the run's own metrics do."""
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__(folder, "tensorboard", "", default_hp_metric=False)
+        self.skipped_steps = 0
+
+    def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
+        # Lightning adds the epoch, always 0 here, to the metrics whose step it chose itself.
+        if "epoch" in metrics and step is not None:
+            metrics = {name: value for name, value in metrics.items() if name != "epoch"}
+            step += self.skipped_steps + 1
+        super().log_metrics(metrics, step)
+
+    def save(self) -> None:
+        """No hparams.yaml: the folder has config.yaml."""
+        if self._experiment is not None:
+            self._experiment.flush()
 
 
 class _VersionedCheckpoints(TorchCheckpointIO):
@@ -80,32 +107,84 @@ class _Joined(LightningEnvironment):
         """Lightning would delete WORLD_SIZE, which the next phase still needs."""
 
 
+def trainer_arguments(config: Config) -> dict[str, Any]:
+    """The `trainer.*` that go straight to Lightning, checked, with the classes they name built."""
+    folder, known = Path(config.run.dir or "").absolute(), inspect.signature(Trainer).parameters
+    arguments: dict[str, Any] = dict(config.trainer.extra)
+    for name, value in config.trainer.extra.items():
+        key = f"trainer.{name}"
+        if name in _OURS:
+            raise UserError(f"A run sets {key} itself. Use {_OURS[name]}.")
+        if name not in known:
+            names = (*known, *vars(config.trainer))
+            raise unknown_name("key", key, [f"trainer.{n}" for n in names if n != "extra"])
+        if value is None:
+            del arguments[name]
+        elif name in _BASES:
+            built = [_built(key, spec, _BASES[name], folder) for spec in _listed(value)]
+            arguments[name] = built if isinstance(value, list) else built[0]
+    loggers = [
+        Board(folder) if one is True else one for one in _listed(arguments.get("logger", True))
+    ]
+    arguments["logger"] = [logger for logger in loggers if logger is not False]
+    if not all(isinstance(logger, Logger) for logger in arguments["logger"]):
+        raise UserError("trainer.logger must be true, false, or a module.Class; or a list of them.")
+    if config.trainer.extra:  # so that Lightning's refusals come before the folder is made
+        make_trainer(config, [], 1, arguments)
+    return arguments
+
+
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
+def _built(key: str, spec: Any, base: type, folder: Path) -> Any:
+    if not (isinstance(spec, dict) or (isinstance(spec, str) and is_path(spec))):
+        return spec
+    return load_plugin(key, spec, base, defaults={"save_dir": str(folder)})()
+
+
 def make_trainer(
-    config: TrainerConfig, folder: Path, logger: Logger, callbacks: Sequence[Callback], every: int
+    config: Config, callbacks: Sequence[Callback], log_every: int, arguments: Mapping[str, Any]
 ) -> Trainer:
-    """`every` is the number of steps between writes of what callbacks pass to `self.log`."""
     for name in ("lightning.pytorch", "lightning.fabric"):
         logging.getLogger(name).setLevel(logging.WARNING)
+    if arguments.get("profiler"):  # whose summary is an INFO
+        logging.getLogger("lightning.pytorch.profilers").setLevel(logging.INFO)
     for words in _BESIDE_THE_POINT:
         warnings.filterwarnings("ignore", message=f".*{words}")
     # By default a GPU's convolutions sum in any order, and round float32 to ten bits.
     torch.backends.cudnn.deterministic, torch.backends.cudnn.allow_tf32 = True, False
-    trainer = Trainer(
-        accelerator=device_of(config).type,
-        devices=config.devices,
-        num_nodes=config.num_nodes,
-        strategy=DDPStrategy(broadcast_buffers=False) if ranks.count() > 1 else "auto",
-        plugins=[_VersionedCheckpoints(), _Joined(config.devices)],
-        logger=logger,
-        callbacks=list(callbacks),
-        default_root_dir=folder,
-        max_epochs=1,
-        log_every_n_steps=every,
-        use_distributed_sampler=False,
-        enable_checkpointing=any(isinstance(callback, Checkpoint) for callback in callbacks),
-        enable_progress_bar=any(isinstance(callback, ProgressBar) for callback in callbacks),
-        enable_model_summary=False,
-    )
+    ours: dict[str, Any] = {
+        "accelerator": device_of(config.trainer).type,
+        "devices": config.trainer.devices,
+        "num_nodes": config.trainer.num_nodes,
+        "strategy": DDPStrategy(broadcast_buffers=False) if ranks.count() > 1 else "auto",
+        "default_root_dir": config.run.dir,
+        "max_epochs": 1,
+        "log_every_n_steps": log_every,
+        "val_check_interval": log_every,
+        "check_val_every_n_epoch": None,
+        "limit_val_batches": 1 if config.offline.held_out else 0,
+        "num_sanity_val_steps": 0,
+        "enable_checkpointing": any(isinstance(callback, Checkpoint) for callback in callbacks),
+        "enable_progress_bar": any(isinstance(callback, ProgressBar) for callback in callbacks),
+        "enable_model_summary": False,
+        "enable_autolog_hparams": False,  # the run logs its whole config when it ends
+    }
+    if arguments.get("enable_progress_bar") is False:
+        callbacks = [callback for callback in callbacks if not isinstance(callback, ProgressBar)]
+    plugins = [*_listed(arguments.get("plugins", [])), _VersionedCheckpoints()]
+    plugins.append(_Joined(config.trainer.devices))
+    try:
+        trainer = Trainer(**ours | {**arguments, "plugins": plugins, "callbacks": list(callbacks)})
+    except (MisconfigurationException, ValueError, TypeError) as error:
+        raise UserError(f"Lightning refuses these trainer.* settings: {error}") from error
+    if trainer.gradient_clip_val or trainer.accumulate_grad_batches != 1:
+        raise UserError(
+            "With several optimizers, Lightning neither clips nor accumulates gradients. Clip them "
+            "in a callback's on_before_optimizer_step, or raise offline.batch_size."
+        )
     # SafeStop handles SIGTERM. Lightning's handler, which has no public switch, exits with
     # status 0 and no checkpoint, and starts a collective that deadlocks the ranks.
     trainer._signal_connector.register_signal_handlers = lambda: None  # type: ignore[method-assign]

@@ -12,6 +12,7 @@ from pgo2_lightning.data.doubts import refuse_doubtful
 from pgo2_lightning.data.loading import load_configured, load_numbered
 from pgo2_lightning.data.spaces import ActionSpace, BoxActions, DiscreteActions, space_of, widened
 from pgo2_lightning.data.transitions import Transitions
+from pgo2_lightning.data.validation import conform_actions
 from pgo2_lightning.errors import UserError
 from pgo2_lightning.tasks.config import TaskConfig
 from pgo2_lightning.tasks.dict_order import logged_order, own_order
@@ -103,6 +104,22 @@ class CustomTask(Task):
         )
 
 
+class GivenEnvironment(Task):
+    """One that the caller made, checked against a log."""
+
+    def __init__(self, env: gym.Env, log: Transitions, space: ActionSpace) -> None:
+        _check_within(space, env.action_space)
+        if (size := len(own_order(env.observation_space))) != log.observations[0].size:
+            raise UserError(
+                f"The log has {log.observations[0].size} observation columns, and the "
+                f"environment's observations have {size}."
+            )
+        self.space, self._env = space, _AsLogged(env, logged_order(env.observation_space, log))
+
+    def make_env(self) -> gym.Env:
+        return self._env
+
+
 class _AsLogged(gym.ObservationWrapper):
     """Observations as a log holds them, in one float32 row; actions as the environment wants."""
 
@@ -176,6 +193,20 @@ def read_stated(
     counts = _counts(config)
     starts = [int(low) for low in np.resize(config.action_low or [], len(counts))]
     return load_numbered(data, counts, rewardless, starts if config.action_low else ())
+
+
+def with_stated_actions(
+    log: Transitions, low: Any, high: Any, count: Any
+) -> tuple[Transitions, ActionSpace]:
+    """A log that is already read, checked against bounds or a count; and its action space."""
+    low, high, count = (x if x is None else np.ravel(x).tolist() for x in (low, high, count))
+    space = stated_space(TaskConfig(action_low=low, action_high=high, action_count=count))
+    if log.codebook.codes_actions:
+        space = DiscreteActions(len(log.codebook.action_values))
+    if space is None:
+        raise UserError("Say what the actions may be: action_low and action_high, or action_count.")
+    space = widened(space, int(np.prod(log.actions.shape[1:])))
+    return conform_actions(log, space), space
 
 
 def stated_space(config: TaskConfig) -> ActionSpace | None:

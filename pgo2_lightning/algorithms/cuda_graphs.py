@@ -31,7 +31,7 @@ class CudaGraph:
         self.graph.replay()
 
 
-class Replays:
+class GraphCache:
     """A stage runs as usual once, which makes its optimizer's state, and from then on as a graph.
 
     A graph reads its arguments' tensors anew. All else that Python decided stays as captured,

@@ -6,8 +6,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pgo2_lightning.algorithms.config import AlgoConfig
 from pgo2_lightning.data.episodes import episode_ends, episode_lengths
 from pgo2_lightning.data.transitions import Transitions
+from pgo2_lightning.policies.batch import Batch
+from pgo2_lightning.policies.units import Units
 
 _NEIGHBOURS, _SOON, _NEARLY_ALL = 16, 10, 0.9
 _POOL, _POOL_CELLS, _MOST_ENDS, _CHUNK = 50_000, 2**22, 20_000, 256
@@ -21,6 +24,31 @@ class Windows(NamedTuple):
     returns: np.ndarray  # their discounted rewards
     discounts: np.ndarray  # of what follows them: γⁿ, or 0 after a terminal
     last: np.ndarray  # the row of the last of them
+
+
+class LookAhead(NamedTuple):
+    """The same on the training device, in the critic's units, with what each row leads to."""
+
+    returns: Tensor
+    discounts: Tensor
+    last: Tensor
+    at_edge: Tensor
+    next_states: Tensor
+
+    @classmethod
+    def of(cls, log: Transitions, rows: Batch, units: Units, config: AlgoConfig) -> "LookAhead":
+        steps = windows(log, config.return_steps or window_length(log), config.gamma)
+        centred = (steps.returns - (1 - steps.discounts) * units.value.offset) / units.value.scale
+        at_edge = np.zeros(len(log), bool)
+        if config.avoid_edges:
+            at_edge = edges(log, rows.states, rows.next_states)
+        return cls(
+            rows.rewards.new_tensor(centred),
+            rows.rewards.new_tensor(steps.discounts),
+            rows.rows.new_tensor(steps.last),
+            rows.terminated.new_tensor(at_edge),
+            rows.next_states,
+        )
 
 
 def windows(log: Transitions, length: int, gamma: float) -> Windows:
