@@ -1,8 +1,12 @@
 """The exceptions that mean "the input is wrong", and the wording shared by their messages."""
 
+import re
 import shlex
-from collections.abc import Iterable
-from difflib import get_close_matches
+from collections.abc import Iterable, Sequence
+from difflib import SequenceMatcher
+from itertools import takewhile
+
+_MOST_GUESSES, _MOST_LISTED = 5, 20
 
 
 class UserError(ValueError):
@@ -28,12 +32,51 @@ class Untrusted(UserError):
 
 
 def unknown_name(kind: str, name: str, valid: Iterable[str]) -> UserError:
-    """An error for a misspelt name that offers the nearest valid one."""
+    """An error for a wrong name. It offers the valid ones that are like it, if any are."""
     names = sorted(valid)
-    nearest = get_close_matches(name, names, n=1, cutoff=0.0)
-    hint = f" Did you mean '{nearest[0]}'?" if nearest else ""
-    choices = f" Choose from: {', '.join(names)}." if 1 < len(names) <= 12 else ""
+    # What all of them begin with, such as `callbacks.mine.`, makes none of them more alike.
+    shared = name[: _shared(name, *names)].rfind(".") + 1
+    alike = (
+        [other for other in names if like(name[shared:], other[shared:])]
+        for like in (is_typo, is_part, _is_close)
+    )
+    hint = did_you_mean(next(filter(None, alike), []))
+    choices = f" Choose from: {listed(names)}." if len(names) > bool(hint) else ""
     return UserError(f"Unknown {kind} '{name}'.{hint}{choices}")
+
+
+def listed(names: Sequence[str]) -> str:
+    return ", ".join(names[:_MOST_LISTED]) + (" and others" if names[_MOST_LISTED:] else "")
+
+
+def did_you_mean(names: Sequence[str]) -> str:
+    """A sentence to append. Too many guesses are none."""
+    if not 0 < len(names) <= _MOST_GUESSES:
+        return ""
+    return f" Did you mean {' or '.join(map(repr, names))}?"
+
+
+def is_typo(typed: str, name: str) -> bool:
+    """Equal but for case, separators, and one letter added, dropped, changed or swapped."""
+    first, second = (re.sub(r"[\s._-]", "", text.lower()) for text in (typed, name))
+    same = _shared(first, second)
+    first, second = first[same:], second[same:]
+    swapped = first[:2][::-1] + first[2:]
+    return second in (first, first[1:], swapped) or second[1:] in (first, first[1:])
+
+
+def is_part(typed: str, name: str) -> bool:
+    """The start of the name or of one of its words: `grid` of `gridworld`, `lr` of `fit_lr`."""
+    return len(typed) > 1 and bool(re.search(rf"(^|[\W_]){re.escape(typed)}", name, re.IGNORECASE))
+
+
+def _shared(*texts: str) -> int:
+    """How many letters they all begin with."""
+    return len(list(takewhile(lambda letters: len(set(letters)) == 1, zip(*texts, strict=False))))
+
+
+def _is_close(typed: str, name: str) -> bool:
+    return SequenceMatcher(None, typed.lower(), name.lower()).ratio() >= 0.75
 
 
 def missing_extra(purpose: str, extra: str) -> UserError:

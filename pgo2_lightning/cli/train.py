@@ -1,22 +1,18 @@
 """Train a policy offline, spend the queries, and adapt it.
 
-  pgo2 train task=gridworld online.queries=60 run.dir=runs/a
-  pgo2 train task=custom data.path=log.csv task.action_low=[0] task.action_high=[100]
-  pgo2 train run.dir=runs/a resume=true
-  pgo2 train --multirun seed=0,1,2 algo=pgo2,pgo2_paper
-
---show prints every key with its value.
+pgo2 train task=gridworld online.queries=60 run.dir=runs/a
+pgo2 train task=custom data.path=log.csv task.action_low=[0] task.action_high=[100]
+pgo2 train run.dir=runs/a resume=true
+pgo2 train --multirun seed=0,1,2 algo=pgo2,pgo2_paper
+pgo2 train --keys online
 """
 
 import argparse
 import errno
-import re
-import secrets
 import shlex
 import sys
-from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from pgo2_lightning.errors import UserError
 
@@ -31,16 +27,24 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--show", action="store_true", help="print the config and stop")
     parser.add_argument(
+        "--keys", nargs="?", const="", metavar="PREFIX", help="explain the keys and presets"
+    )
+    parser.add_argument(
         "--conf", type=Path, default=Path("conf"), help="folder of config.yaml and experiment/"
     )
 
 
 def run(arguments: argparse.Namespace) -> int:
+    from pgo2_lightning.runs import reference
     from pgo2_lightning.runs.compose import compose, parse, to_yaml
+    from pgo2_lightning.runs.sweep import compose_sweep
 
+    if arguments.keys is not None:
+        print(reference.text(arguments.keys))
+        return 0
     sweep = parse(arguments.settings, arguments.multirun)
     if arguments.multirun:
-        root, configs = _sweep(sweep, arguments.conf)
+        root, configs = compose_sweep(sweep, arguments.conf)
         again = ["--multirun", *arguments.settings, *([f"run.dir={root}"] if root else [])]
         again += [] if arguments.conf == Path("conf") else [f"--conf={arguments.conf}"]
     else:
@@ -80,35 +84,10 @@ def _train(configs: list["Config"], resume_command: str) -> int:
     return 0
 
 
-def _sweep(sweep: list[dict[str, Any]], conf: Path) -> tuple[str | None, list["Config"]]:
-    """The folder chosen if none was given, and every run's config, checked before any starts."""
-    from pgo2_lightning.runs.compose import compose
-
-    varied = [key for key in sweep[0] if any(run[key] != sweep[0][key] for run in sweep)]
-    configs, chosen = [], None
-    for number, settings in enumerate(sweep):
-        fresh = compose(settings | {"resume": False}, conf)
-        if fresh.trainer.devices * fresh.trainer.num_nodes > 1:
-            raise UserError("--multirun takes one rank. For several, start each run on its own.")
-        root = fresh.run.dir
-        if not root:
-            if settings.get("resume"):
-                raise UserError("resume=true needs run.dir=FOLDER.")
-            root = chosen = chosen or _stamped("sweep")
-        name = "_".join([str(number), *(f"{key}-{settings[key]}" for key in varied)])
-        folder = Path(root) / re.sub(r"[^\w.-]+", "-", name.replace(".name-", "-"))[:120]
-        configs.append(compose(settings | {"run.dir": str(folder)}, conf))
-    return chosen, configs
-
-
 def _new_folder(config: "Config") -> str:
     from pgo2_lightning.runs.launch import started_by_launcher
+    from pgo2_lightning.runs.sweep import new_folder
 
     if started_by_launcher(config.trainer):
         raise UserError("Ranks started by a launcher need one shared run.dir=FOLDER.")
-    return _stamped(f"{config.task.name}-{config.algo.name}")
-
-
-def _stamped(name: str) -> str:
-    """The random part keeps apart jobs that start in the same second."""
-    return f"runs/{name}-{datetime.now():%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
+    return new_folder(f"{config.task.name}-{config.algo.name}")

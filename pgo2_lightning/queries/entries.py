@@ -10,12 +10,11 @@ from numpy.typing import ArrayLike
 
 from pgo2_lightning.data.codebook import Codebook
 from pgo2_lightning.data.spaces import ActionSpace, BoxActions, DiscreteActions, space_of
-from pgo2_lightning.errors import UserError, unknown_name
+from pgo2_lightning.errors import UserError, listed, unknown_name
 
 Values = ArrayLike | Mapping[str, float]  # in column order, or by column name
 
 _LARGEST = float(np.finfo(np.float32).max)
-_MOST_NAMES_SHOWN = 20
 
 
 @dataclass(frozen=True)
@@ -107,14 +106,14 @@ def row(values: Values, names: Sequence[str], what: str, absent: float | None = 
                 raise UserError(f"{what}: {unknown_name('column', str(name), names)}")
         missing = [name for name in names if name not in values]
         if missing and absent is None:
-            raise UserError(f"{what} has no value for {_listed(missing)}.")
+            raise UserError(f"{what} has no value for {listed(missing)}.")
         return np.array(
             [number(values[n], f"{what}'s {n}") if n in values else absent for n in names]
         )
     cells = np.asarray(values, dtype=object).ravel()
     if len(cells) != len(names):
         raise UserError(
-            f"{what} needs one number for each of {_listed(names)}: that is {len(names)}, "
+            f"{what} needs one number for each of {listed(names)}: that is {len(names)}, "
             f"and it has {len(cells)}."
         )
     return np.array([number(c, f"{what}'s {n}") for c, n in zip(cells, names, strict=True)])
@@ -145,7 +144,3 @@ def _names(logged: Sequence[str], stem: str, count: int) -> tuple[str, ...]:
     if len(set(logged)) == count:
         return tuple(logged)
     return (stem,) if count == 1 else tuple(f"{stem}_{index}" for index in range(count))
-
-
-def _listed(names: Sequence[str]) -> str:
-    return ", ".join(names[:_MOST_NAMES_SHOWN]) + (", ..." if names[_MOST_NAMES_SHOWN:] else "")

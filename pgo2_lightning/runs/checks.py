@@ -1,12 +1,13 @@
 """What each setting may be, beyond its type."""
 
 from collections.abc import Callable
+from operator import attrgetter
 
 from pgo2_lightning.algorithms.registry import ALGORITHMS
 from pgo2_lightning.errors import UserError, unknown_name
 from pgo2_lightning.plugins import is_path
 from pgo2_lightning.runs.config import Config
-from pgo2_lightning.runs.settings import KEYS, read
+from pgo2_lightning.runs.keys import KEYS
 from pgo2_lightning.tasks.registry import TASKS
 
 _CHOICES = {
@@ -62,7 +63,7 @@ def check_values(config: Config) -> None:
     if history != "auto" and not (type(history) is int and 0 <= history <= 100):
         raise UserError(f"model.history must be auto, or from 0 to 100, not {history}.")
     for key in [key for key in KEYS if not key.startswith(("limits.", "model.history"))]:
-        value = read(config, key)
+        value = attrgetter(key)(config)
         own = key.endswith(".name") and is_path(value)
         if key in _CHOICES and value not in _CHOICES[key] and not own:
             raise unknown_name(key.removesuffix(".name"), value, _CHOICES[key])

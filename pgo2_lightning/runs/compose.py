@@ -1,14 +1,15 @@
 """From the command line to configs.
 
 Later layers win: the defaults, the algorithm's preset, the task's, the published settings,
-`conf/config.yaml`, the experiment's file, the command line. A resumed run starts from its saved
-config instead.
+those of `offline.from_run`, `conf/config.yaml`, the experiment's file, the command line. A resumed
+run starts from its saved config instead.
 """
 
 import shlex
 from collections.abc import Sequence
 from dataclasses import asdict
 from itertools import islice, product
+from math import prod
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +24,8 @@ from pgo2_lightning.errors import UserError, unknown_name
 from pgo2_lightning.files import check_format, replacing
 from pgo2_lightning.runs.checks import check
 from pgo2_lightning.runs.config import Config
-from pgo2_lightning.runs.settings import KEYS, SHORTHANDS, assign, flatten, plain, read
+from pgo2_lightning.runs.keys import KEYS, SHORTHANDS
+from pgo2_lightning.runs.settings import Settings, flatten, layered
 from pgo2_lightning.runs.trusting import named_in
 from pgo2_lightning.tasks.registry import TASK_PRESETS
 from pgo2_lightning.trust import is_trusted, vouch
@@ -32,14 +34,6 @@ FORMAT = 4
 # Earlier formats lack these keys. Their runs go on by the method that they began with.
 _IN_FORMAT_2 = {"dynamics.policy_steps": 0}
 _IN_FORMAT_1 = {"model.dueling": False, "online.routes": False, "online.afterstates": False}
-# Their defaults have changed since, so a run that borrows from one in format 1 takes its values.
-_BORROWED = (
-    "model.dueling",
-    "algo.wide_coverage",
-    "algo.gamma",
-    "offline.steps",
-    "offline.batch_size",
-)
 _MOST_RUNS = 10_000
 # These leave what has been learned as it is, so a resumed run may change them.
 _FREE = (
@@ -52,16 +46,15 @@ _FREE = (
     "task.restore_state",
     "evaluation.episodes",
 )
-
-Settings = dict[str, Any]
+# A run that borrows another's offline policy takes all its settings but these. The environment is
+# among them, so that no real system is stepped unless the user names it.
+_NOT_TRAINING = (*_FREE, "online.", "evaluation.", "task.env_")
 
 
 def parse(arguments: Sequence[str], multirun: bool = False) -> list[Settings]:
     """`key=value` in Hydra's grammar. With `multirun`, one result for each combination."""
     axes = dict(_parse_one(argument, multirun) for argument in arguments)
-    count = 1
-    for values in axes.values():
-        count *= len(values)
+    count = prod(map(len, axes.values()))
     if not 0 < count <= _MOST_RUNS:
         raise UserError(f"This sweep has {count:,} runs; it must have from 1 to {_MOST_RUNS:,}.")
     return [dict(zip(axes, values, strict=True)) for values in product(*axes.values())]
@@ -101,8 +94,19 @@ def _column_lists(text: str, multirun: bool) -> list[list[str]]:
 
 
 def compose(settings: Settings, conf: Path | None = None) -> Config:
-    """The code that these settings and `conf` name is the user's own choice, and so is trusted."""
-    settings = flatten(plain(settings))
+    """The checked config of a run.
+
+    Args:
+        settings: values by dotted key, or in nested dicts.
+        conf: the folder that holds `config.yaml` and `experiment/`; None reads no file.
+
+    The code that these name is the user's own choice, and so is trusted. What comes from another
+    run's config is not.
+
+    >>> compose({"algo": "bc", "offline": {"steps": 500}}).offline.steps
+    500
+    """
+    settings = flatten(settings)
     if settings.get("resume") is True and "run.dir" in settings:
         return _resumed(settings, conf)
     layers = [_read_yaml(conf / "config.yaml") if conf and (conf / "config.yaml").exists() else {}]
@@ -111,24 +115,19 @@ def compose(settings: Settings, conf: Path | None = None) -> Config:
     if config.resume:
         return _resumed(settings | {"resume": True, "run.dir": config.run.dir}, conf)
     vouch(named_in(config).values())
+    if config.offline.from_run:
+        layers.insert(0, _training_settings(Path(config.offline.from_run)))
+        config = layered(*layers)
     usual, published = preset_of(config.algo, config.task.name)
-    presets = usual, TASK_PRESETS.get(config.task.name, {}), published
-    return _build(*presets, _borrowed(config.offline.from_run), *layers)
+    return _build(usual, TASK_PRESETS.get(config.task.name, {}), published, *layers)
 
 
-def _borrowed(folder: str | None) -> Settings:
-    path = Path(folder or "") / "config.yaml"
-    if not folder or not path.exists():
-        return {}
-    tree = _read_saved(path)
-    version = tree.pop("format")
-    keys = [*(_BORROWED if version == 1 else ()), *(_IN_FORMAT_2 if version < 3 else ())]
-    # It trained without the keys that came later, whatever a preset makes of them now.
-    known = flatten(tree)
-    keys += [key for key in KEYS if key.startswith("algo.") and key not in known]
-    keys += [key for key in KEYS if key.startswith("limits.")]  # the plant is the same
-    saved = load_config(path)
-    return {key: read(saved, key) for key in keys}
+def _training_settings(folder: Path) -> Settings:
+    """All that shaped a run's offline policy, whatever the defaults have become since."""
+    if not (folder / "config.yaml").is_file():
+        return {}  # refused when the policy is read, which a resumed run may not need
+    saved = flatten(asdict(load_config(folder / "config.yaml")))
+    return {key: value for key, value in saved.items() if not key.startswith(_NOT_TRAINING)}
 
 
 def _resumed(settings: Settings, conf: Path | None) -> Config:
@@ -144,13 +143,12 @@ def _resumed(settings: Settings, conf: Path | None) -> Config:
         return fresh
     saved = load_config(path)
     given = _experiment(conf, settings.get("experiment")), settings
-    config = _build(flatten(asdict(saved)), *given)
-    for key in KEYS:
-        if read(config, key) != read(saved, key) and not key.startswith(_FREE):
+    config = _build(then := flatten(asdict(saved)), *given)
+    for key, value in flatten(asdict(config)).items():
+        if value != then[key] and not key.startswith(_FREE):
             raise UserError(
-                f"{folder} was started with {key}={read(saved, key)}, and cannot resume with "
-                f"{read(config, key)}. Start another run, with "
-                f"{shlex.quote(f'offline.from_run={folder}')} to keep its offline training."
+                f"{folder} was started with {key}={then[key]}, and cannot resume with {value}. "
+                + _instead_of_resuming(folder, key)
             )
     # New settings for a class are the user's, but the class is still the folder's choice.
     typed, before = named_in(layered(*given)), named_in(saved)
@@ -158,6 +156,15 @@ def _resumed(settings: Settings, conf: Path | None) -> Config:
         if code == typed.get(key) or (key in before and is_trusted(before[key])):
             vouch([code])
     return config
+
+
+def _instead_of_resuming(folder: str, key: str) -> str:
+    if key.startswith("limits."):
+        return f"Change its limits with: {shlex.join(['pgo2', 'limits', folder])} KEY=VALUE"
+    if key.startswith(_NOT_TRAINING):
+        borrow = shlex.quote(f"offline.from_run={folder}")
+        return f"Start another run, with {borrow} to keep its offline training."
+    return "Start another run, in another run.dir."
 
 
 def _experiment(conf: Path | None, name: Any) -> Settings:
@@ -185,15 +192,6 @@ def _read_yaml(path: Path) -> Settings:
     return settings
 
 
-def layered(*layers: Settings) -> Config:
-    config = Config()
-    for layer in layers:
-        # Shorter keys first, so that a class is named before its settings are.
-        for key in sorted(layer.keys() - {"experiment"}, key=lambda key: (key.count("."), key)):
-            assign(config, key, layer[key])
-    return config
-
-
 def _build(*layers: Settings) -> Config:
     config = layered(*layers)
     check(config)
@@ -212,19 +210,14 @@ def save_config(config: Config, path: Path) -> None:
 
 
 def load_config(path: Path) -> Config:
-    tree = _read_saved(path)
-    version, settings = tree.pop("format"), flatten(tree)
-    if version < 3:
-        settings.pop("online.hold_q", None)
-        settings = _IN_FORMAT_2 | (_IN_FORMAT_1 if version == 1 else {}) | settings
-    return _build(settings)
-
-
-def _read_saved(path: Path) -> Settings:
-    """A saved config is read as plain YAML: nothing in a user's text is interpolated."""
+    """A run's saved config, of any format. It is plain YAML: nothing in it is interpolated."""
     try:
         tree = yaml.safe_load(path.read_bytes())
     except yaml.YAMLError as error:
         raise UserError(f"{path} is damaged: {error}") from error
     check_format(path, tree, FORMAT)
-    return tree
+    version, settings = tree.pop("format"), flatten(tree)
+    if version < 3:
+        settings.pop("online.hold_q", None)
+        settings = _IN_FORMAT_2 | (_IN_FORMAT_1 if version == 1 else {}) | settings
+    return _build(settings)

@@ -1,36 +1,40 @@
-"""Setting one dotted key of the config, with its name and its type checked."""
+"""Layers of settings, merged by OmegaConf into the config's dataclasses."""
 
+import copy
+import math
 import os
-import sys
-from collections.abc import Iterator, Mapping
-from dataclasses import fields, is_dataclass
-from types import NoneType, UnionType
+import re
+from collections.abc import Mapping
+from dataclasses import asdict, is_dataclass
+from functools import cache
+from types import UnionType
 from typing import Any, get_args, get_origin
+from urllib.parse import unquote
 
-from pgo2_lightning.errors import UserError, unknown_name
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from pgo2_lightning.errors import UserError
 from pgo2_lightning.plugins import TARGET
 from pgo2_lightning.runs.config import Config
+from pgo2_lightning.runs.keys import KEYS, OPEN_KEYS, SHORTHANDS, unknown_key
 
-_NOUNS = {int: "a whole number", float: "a number", bool: "true or false", str: "text"}
+Settings = dict[str, Any]
+
+_NOUNS = {
+    int: "a whole number",
+    float: "a number",
+    bool: "true or false",
+    str: "text",
+    Any: "a number, text, a list or a mapping",
+}
 # A shell leaves the ~ of `run.dir=~/runs/a` alone.
 _FOLDERS = ("run.dir", "offline.from_run")
 
 
-def _leaves(section: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for field in fields(section):
-        if is_dataclass(field.type):
-            yield from _leaves(field.type, f"{prefix}{field.name}.")
-        else:
-            yield prefix + field.name, field.type
-
-
-KEYS: dict[str, Any] = dict(_leaves(Config))
-SHORTHANDS = {"task": "task.name", "algo": "algo.name"}
-
-
-def flatten(tree: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
+def flatten(tree: Mapping[Any, Any], prefix: str = "") -> Settings:
     """Nested sections as dotted keys. A key's own value stays whole, even if it is a mapping."""
-    flat: dict[str, Any] = {}
+    flat: Settings = {}
     for name, value in tree.items():
         key = f"{prefix}{name}"
         if isinstance(value, Mapping) and key not in KEYS and not _is_extra(key):
@@ -40,86 +44,102 @@ def flatten(tree: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
+def layered(*layers: Settings) -> Config:
+    """The defaults, with each layer of dotted keys over the last. Names and types are checked."""
+    tree = copy.deepcopy(_defaults())
+    for layer in layers:
+        # Shorter keys first, so that a class is named before its settings are.
+        for key in sorted(layer.keys() - {"experiment"}, key=lambda key: (key.count("."), key)):
+            _set(tree, key, layer[key])
+    return _unescaped(OmegaConf.to_object(tree))
+
+
+def assign(config: Config, key: str, value: Any) -> None:
+    """Change one setting in place."""
+    vars(config).update(vars(layered(flatten(asdict(config)), {key: value})))
+
+
+@cache
+def _defaults() -> DictConfig:
+    return OmegaConf.structured(Config)
+
+
 def _is_extra(key: str) -> bool:
     """Whether it is one of Lightning's own arguments, which `trainer.extra` collects."""
     return key.startswith("trainer.") and ".".join(key.split(".")[:2]) not in KEYS
 
 
-def plain(value: Any) -> Any:
-    """Paths, tuples and NumPy's values as YAML would hold them."""
-    if isinstance(value, Mapping):
-        return {name: plain(item) for name, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [plain(item) for item in value]
-    if isinstance(value, os.PathLike):
-        return os.fspath(value)
-    return value.tolist() if hasattr(value, "tolist") else value
+def _set(tree: DictConfig, typed: str, value: Any) -> None:
+    """A mapping's entries add up. Any other value replaces the last, a class with its settings."""
+    key = typed.replace("trainer.", "trainer.extra.", 1) if _is_extra(typed) else typed
+    owner = next((known for known in OPEN_KEYS if key.startswith(f"{known}.")), key)
+    if owner not in KEYS:
+        raise unknown_key(key)
+    path, kind, by_column = owner.split("."), KEYS[owner], owner.startswith("limits.")
+    if key != owner:  # a column's name may hold dots
+        path, kind = path + key.removeprefix(f"{owner}.").split(".", 0 if by_column else -1), Any
+    node = tree
+    for name in path[:-1]:
+        if node.get(name) is None:
+            node[name] = {}
+        elif not isinstance(node[name], DictConfig):
+            if by_column:
+                raise UserError(f"{owner} is set for every column. Set {owner}=null first.")
+            node[name] = {TARGET: node[name]}  # `a=module.Class a.x=1`
+        node = node[name]
+    kind = get_args(kind)[0] if isinstance(kind, UnionType) else kind
+    try:
+        given = _as_meant(key, _escaped(value), kind)
+        if get_origin(kind) is dict and isinstance(given, dict):
+            node[path[-1]].update({str(name): item for name, item in given.items()})
+        else:
+            node[path[-1]] = {} if given is None and by_column and kind is not Any else given
+    except (OmegaConfBaseException, ValueError, OverflowError) as error:
+        noun = _NOUNS.get(get_args(kind)[0] if get_origin(kind) is list else kind)
+        wanted = noun or f"set as {typed}.NAME=VALUE"
+        raise UserError(f"{typed} must be {wanted}, not {value!r}.") from error
 
 
-def read(config: Config, key: str) -> Any:
-    value: Any = config
-    for name in key.split("."):
-        value = getattr(value, name)
+def _as_meant(key: str, value: Any, kind: Any) -> Any:
+    """Where OmegaConf is too strict, as with 1e4 for a count, or too lax, as with 2 for true."""
+    if value is None or kind is Any:
+        return value
+    if get_origin(kind) is list:
+        items = value if isinstance(value, list) else [value]
+        return [_as_meant(key, item, get_args(kind)[0]) for item in items]
+    if isinstance(value, bool) != (kind is bool):
+        raise ValueError(value)
+    if kind is float and isinstance(value, float | str) and not math.isfinite(float(value)):
+        raise ValueError(value)
+    if kind is int and isinstance(value, float) and value.is_integer():
+        return int(value)
+    if key == "data.path" and isinstance(value, list):
+        return f"[{','.join(map(str, value))}]"
+    if key in _FOLDERS and isinstance(value, str):
+        return os.path.expanduser(value)  # noqa: PTH111 (Path would also rewrite the rest)
     return value
 
 
-def assign(config: Config, key: str, value: Any) -> None:
-    if _is_extra(key):
-        key = key.replace("trainer.", "trainer.extra.", 1)
-    owner = next((k for k in KEYS if key == k or key.startswith(f"{k}.")), None)
-    open_ended = owner is not None and (KEYS[owner] is Any or get_origin(KEYS[owner]) is dict)
-    if owner is None or (key != owner and not open_ended):
-        raise _unknown(key)
-    if key == owner and value is None and key.startswith("limits.observation"):
-        value = {}
-    elif key == owner:
-        if key == "data.path" and isinstance(value, list):
-            value = f"[{','.join(map(str, value))}]"
-        value = _convert(key, value, KEYS[key])
-        if get_origin(KEYS[key]) is dict:
-            value = read(config, key) | value
-        elif key in _FOLDERS and value is not None:
-            value = os.path.expanduser(value)  # noqa: PTH111 (Path would also rewrite the rest)
-    elif owner.startswith("limits."):  # by a column's name, which may hold dots
-        present = read(config, owner)
-        if not isinstance(present, dict | None):
-            raise UserError(f"{owner} is set for every column. Set {owner}=null first.")
-        value = (present or {}) | {key.removeprefix(f"{owner}."): value}
-    else:
-        value = _nested(read(config, owner), key.removeprefix(f"{owner}.").split("."), value)
-    section, _, name = owner.rpartition(".")
-    setattr(read(config, section) if section else config, name, value)
+def _escaped(value: Any) -> Any:
+    """Plain values, in which OmegaConf finds no `${...}` to resolve and no `???` to miss."""
+    if isinstance(value, os.PathLike):
+        value = os.fspath(value)
+    elif hasattr(value, "tolist"):  # NumPy's and torch's
+        value = value.tolist()
+    if isinstance(value, Mapping):
+        return {name: _escaped(item) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_escaped(item) for item in value]
+    if isinstance(value, str):
+        return re.sub(r"[%$?]", lambda sign: f"%{ord(sign[0]):X}", value)
+    return value
 
 
-def _nested(present: Any, path: list[str], value: Any) -> Any:
-    """`datamodule=module.Class datamodule.x=1` is `{_target_: module.Class, x: 1}`."""
-    if not path:
-        return value
-    tree = present if isinstance(present, dict) else {} if present is None else {TARGET: present}
-    return tree | {path[0]: _nested(tree.get(path[0]), path[1:], value)}
-
-
-def _unknown(key: str) -> UserError:
-    if inside := [name for name in KEYS if name.startswith(f"{key}.")]:
-        return UserError(f"'{key}' is a section. Set one of its keys, such as '{inside[0]}'.")
-    # The right name under the wrong section is a likelier slip than a spelling one.
-    namesakes = [name for name in KEYS if name.rpartition(".")[2] == key.rpartition(".")[2]]
-    return unknown_name("key", key, namesakes or [*KEYS, *SHORTHANDS, "experiment"])
-
-
-def _convert(key: str, value: Any, kind: Any) -> Any:
-    if isinstance(kind, UnionType):
-        if value is None:
-            return None
-        (kind,) = set(get_args(kind)) - {NoneType}
-    if get_origin(kind) is list:
-        items = value if isinstance(value, list | tuple) else [value]
-        return [_convert(key, item, get_args(kind)[0]) for item in items]
-    if kind is Any or (get_origin(kind) is dict and isinstance(value, dict)):
-        return value
-    number = type(value) in (int, float) and abs(value) <= sys.float_info.max
-    if type(value) is kind and (number or kind in (str, bool)):
-        return value
-    if number and (kind in (float, str) or (kind is int and value == int(value))):
-        return kind(value)
-    raise UserError(f"{key} must be {_NOUNS.get(kind, f'set as {key}.NAME=VALUE')}, not {value!r}.")
+def _unescaped(value: Any) -> Any:
+    if is_dataclass(value):
+        vars(value).update(_unescaped(vars(value)))
+    if isinstance(value, dict):
+        return {name: _unescaped(item) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_unescaped(item) for item in value]
+    return unquote(value) if isinstance(value, str) else value

@@ -1,17 +1,17 @@
 """What the command line and conf/ mean, and what they refuse."""
 
-import runpy
+import re
 from pathlib import Path
 
 import numpy as np
 import pytest
 import yaml
 
-from pgo2_lightning.runs.compose import compose, load_config, parse, save_config
-from pgo2_lightning.runs.settings import KEYS
+from pgo2_lightning.runs.compose import compose, layered, load_config, parse, save_config
+from pgo2_lightning.runs.keys import KEYS, unknown_key
+from pgo2_lightning.runs.reference import markdown
 from pgo2_lightning.runs.trusting import named_in
-
-DOCS = Path(__file__).parents[2] / "docs"
+from pgo2_lightning.trust import is_trusted
 
 
 @pytest.fixture
@@ -48,6 +48,9 @@ def at(tree, key):
         ("offline.steps=1.5", "whole number"),
         ("offline.steps=true", "whole number"),
         ("online.guard=1", "true or false"),
+        ("offline.steps=${seed}", "whole number"),
+        ("task.action_low=[a]", "task.action_low must be a number"),
+        ("callbacks=5", "callbacks.NAME=VALUE"),
         ("offline.steps=0", "above 0"),
         ("online.queries=-1", "from 0 to"),
         ("algo.gamma=1", "below 1"),
@@ -187,16 +190,85 @@ def test_python_values_and_nested_settings_mean_what_the_command_line_means():
     assert compose(given) == compose(parse([*typed.split(), "run.dir=a"])[0])
 
 
-def test_the_reference_is_current():
-    script = runpy.run_path(str(DOCS / "update_config_reference.py"))
-    page = (DOCS / "config.md").read_text(encoding="utf-8")
-    assert page == script["updated"](page), "Run: python docs/update_config_reference.py"
-    assert all(f"| `{key}` |" in page for key in KEYS)
+def test_the_reference_explains_every_key(lab, capsys):
+    rows = re.findall(r"^\| `([\w.]+)` \| `.*` \| \S.* \|$", markdown(), re.MULTILINE)
+    assert sorted(rows) == sorted(KEYS), "Each key needs a comment at the end of its line."
+    assert lab.command("train", "--keys", "offline.lr") == 0
+    said = capsys.readouterr().out
+    assert re.match(r"offline.lr=0.002 +Adam", said) and re.search("algo=bc +offline.lr=", said)
+    assert "offline.steps" not in said
+    assert lab.command("train", "--keys", "ofline") == 2
+    assert "Did you mean 'offline'" in capsys.readouterr().err
 
 
-def test_a_borrowed_run_keeps_its_values_of_keys_that_it_predates(show, tmp_path):
-    (tree,) = show("task=breakout")
-    assert tree["algo"].pop("value_steps") and tree["algo"].pop("weight_decay")
+def test_a_borrowing_run_takes_the_training_settings_that_it_is_not_given(show, tmp_path):
+    (tree,) = show("task=breakout", "seed=3", "online.queries=7", "model.width=8")
+    assert tree["algo"].pop("value_steps")  # as if from before that key, which a preset now sets
     (tmp_path / "config.yaml").write_text(yaml.safe_dump({"format": 2} | tree))
-    (borrowing,) = show("task=breakout", f"offline.from_run={tmp_path}")
-    assert (borrowing["algo"]["value_steps"], borrowing["algo"]["weight_decay"]) == (0, 0)
+    (config,) = show(f"offline.from_run={tmp_path}", "model.width=9")
+    keys = "task.name", "seed", "algo.value_steps", "model.width", "online.queries"
+    assert [at(config, key) for key in keys] == ["breakout", 3, 0, 9, 100]
+
+
+def test_it_takes_neither_the_environment_nor_trust_in_a_class(tmp_path):
+    theirs = {"task.name": "custom", "task.env_id": "Plant-v0", "model.encoder": "theirs.Encoder"}
+    save_config(layered(theirs), tmp_path / "config.yaml")
+    config = compose({"offline.from_run": tmp_path})
+    assert config.task.env_id is None and not is_trusted(named_in(config)["model.encoder"])
+
+
+@pytest.mark.parametrize("text", ["${seed}", "${", r"\${a}", "???", "5%24 %", "\udce9"])
+def test_a_users_text_is_never_interpolated(text, tmp_path):
+    config = compose({"data.where": text, "callbacks.a": {"b": [text]}, f"limits.low.a.{text}": 1})
+    save_config(config, tmp_path / "config.yaml")
+    config = load_config(tmp_path / "config.yaml")
+    assert (config.data.where, config.callbacks) == (text, {"a": {"b": [text]}})
+    assert config.limits.low == {f"a.{text}": 1}
+
+
+def test_another_class_does_not_get_the_last_ones_settings():
+    first = {"datamodule": "m.A", "datamodule.x": 1}
+    assert layered(first, {"datamodule": {"_target_": "m.B"}}).datamodule == {"_target_": "m.B"}
+
+
+def hints(key):
+    return re.findall("'(.*?)'", str(unknown_key(key)).partition("Did you mean")[2])
+
+
+def test_every_slip_of_one_key_is_traced_to_it():
+    random = np.random.default_rng(0)
+    for key in sorted(KEYS.keys() - {"trainer.extra"}):
+        at, letter = random.integers(len(key) - 1), random.choice(list("aeinorst"))
+        slips = {
+            key[:at] + key[at + 1 :],
+            key[:at] + letter + key[at:],
+            key[:at] + letter + key[at + 1 :],
+            key[:at] + key[at + 1] + key[at] + key[at + 2 :],
+            key.upper(),
+            key.replace(".", "_"),
+            f"wrong.{key.rpartition('.')[2]}",
+        }
+        for slip in slips - KEYS.keys():
+            assert key in hints(slip), slip
+            assert slip.startswith("wrong.") or len(hints(slip)) <= 2, slip
+
+
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [
+        ("offline.learning_rate", ["offline.lr"]),
+        ("discount", ["algo.gamma"]),
+        ("online.budget", ["online.queries"]),
+        ("offline.batch", ["offline.batch_size"]),
+        ("ofline.stpes", ["offline.steps"]),
+        ("callback.a", ["callbacks.a"]),
+        ("limits.hihg.valve", ["limits.high.valve"]),
+        ("model.dropout", []),
+        ("model.activation", []),
+        ("offline.optimizer", []),
+        ("algo.momentum", []),
+        ("data.normalise", []),
+    ],
+)
+def test_a_hint_is_related_or_absent(typed, meant):
+    assert hints(typed) == meant
