@@ -1,4 +1,4 @@
-"""The few collectives that Lightning does not make for us. With one process each is the identity."""
+"""The few collectives that a run needs besides DDP's. With one rank each is the identity."""
 
 import threading
 from collections.abc import Callable

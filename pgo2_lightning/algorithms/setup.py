@@ -2,20 +2,23 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field, replace
-from typing import Any
+from dataclasses import asdict, dataclass, field, fields, is_dataclass, replace
+from typing import Any, get_args
 
 from pgo2_lightning.algorithms.config import AlgoConfig, OfflineConfig
 from pgo2_lightning.algorithms.registry import ALGORITHMS, built_on, name_of, preset_of
 from pgo2_lightning.data.transitions import Transitions
 from pgo2_lightning.datamodules.spec import Spec
 from pgo2_lightning.dynamics.config import DynamicsConfig
-from pgo2_lightning.errors import UserError
+from pgo2_lightning.errors import UserError, unknown_name
 from pgo2_lightning.losses.config import MetricConfig
 from pgo2_lightning.networks.config import ModelConfig
+from pgo2_lightning.plugins import code_of, is_path
 from pgo2_lightning.policies.units import Units
 from pgo2_lightning.queries.config import OnlineConfig
+from pgo2_lightning.ranges import check_value
 from pgo2_lightning.solvers.config import SolverConfig
+from pgo2_lightning.trust import vouch
 
 SECTIONS = ("algo", "offline", "model", "metric", "solver", "dynamics", "online")
 
@@ -62,7 +65,10 @@ class Setup(Settings):
         algo = _settings(first, given).algo
         if algo.name not in ALGORITHMS:
             algo.name = built_on(method) or algo.name
-        return cls.of(spec, _settings(first, *preset_of(algo, "custom"), given))
+        settings = _settings(first, *preset_of(algo, "custom"), given)
+        codes = map(code_of, (settings.model.encoder, settings.online.strategy))
+        vouch(code for code in codes if code and is_path(code.name))  # the caller's own choice
+        return cls.of(spec, settings)
 
     @classmethod
     def from_hparams(cls, hparams: Mapping[str, Any], given: Mapping[str, Any]) -> "Setup":
@@ -84,10 +90,40 @@ def _sections(settings: Any) -> dict[str, Any]:
 
 
 def _settings(*layers: Mapping[str, Any]) -> Settings:
-    from pgo2_lightning.runs.compose import layered  # TEMP
-    from pgo2_lightning.runs.settings import KEYS, flatten
+    settings = Settings()
+    by_last_name = {
+        part.name: f"{section}.{part.name}"
+        for section in reversed(SECTIONS)
+        for part in fields(getattr(settings, section))
+    }
+    for name, value in (item for layer in layers for item in layer.items()):
+        if name.partition(".")[0] not in (*SECTIONS, "seed", *by_last_name):
+            raise unknown_name("setting", name, [*SECTIONS, "seed", *by_last_name])
+        _set(settings, "", by_last_name.get(name, name), value)
+    return settings
 
-    def full(key: str) -> str:
-        return next((f"{s}.{key}" for s in SECTIONS if f"{s}.{key}" in KEYS), key)
 
-    return layered(*({full(k): v for k, v in flatten(layer).items()} for layer in layers))
+def _set(section: Any, prefix: str, key: str, value: Any) -> None:
+    name, _, rest = key.partition(".")
+    kinds = {part.name: part.type for part in fields(section)}
+    if name not in kinds:
+        raise unknown_name("setting", prefix + name, [prefix + known for known in kinds])
+    if is_dataclass(present := getattr(section, name)):
+        if not (rest or isinstance(value, Mapping)):
+            raise UserError(f"{prefix}{name} is a section. Give it a dict of its settings.")
+        for inner, item in ({rest: value} if rest else value).items():
+            _set(present, f"{prefix}{name}.", inner, item)
+        return
+    if isinstance(value, type):
+        value = f"{value.__module__}:{value.__qualname__}"
+    # NumPy's numbers would keep a checkpoint from loading with `weights_only`.
+    value = list(value) if isinstance(value, tuple) else getattr(value, "tolist", lambda: value)()
+    allowed = {kinds[name], *get_args(kinds[name])}
+    if float in allowed and type(value) is int:
+        value = float(value)
+    if rest or (
+        type(value) not in allowed and not isinstance(present, list | dict) and Any not in allowed
+    ):
+        raise UserError(f"{prefix}{key} cannot be {value!r}.")
+    check_value(prefix + name, value)
+    setattr(section, name, value)

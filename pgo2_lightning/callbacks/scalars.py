@@ -8,7 +8,7 @@ from lightning import Trainer
 
 
 def write_scalars(trainer: Trainer, metrics: Mapping[str, Any], step: int) -> None:
-    """Once, to the loggers and to `callback_metrics`. `self.log` would repeat them at each write."""
+    """To the loggers and `callback_metrics`, once: `self.log` would repeat them at each write."""
     known = {name: float(value) for name, value in metrics.items() if value is not None}
     trainer.callback_metrics.update({name: torch.tensor(x) for name, x in known.items()})
     for logger in trainer.loggers:

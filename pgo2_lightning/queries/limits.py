@@ -145,11 +145,11 @@ def refuse_absurd(
     """Of observations and a reward, by what to call them. None stands for one not given."""
     widths = [_FAR] * (len(seen.low) - 1) + [_ABSURD]
     low, high = seen.fences(np.array(widths))
-    for what, row in values.items():
-        cells = [(-1, what, row)] if isinstance(row, float) else []
-        if isinstance(row, list) and seen.has_columns:
+    for what, told in values.items():
+        cells = [(-1, what, told)] if isinstance(told, float) else []
+        if isinstance(told, list) and seen.has_columns:
             names = columns.observation_names
-            cells = [(place, f"{what}'s {names[place]}", x) for place, x in enumerate(row)]
+            cells = [(place, f"{what}'s {names[place]}", x) for place, x in enumerate(told)]
         for place, name, value in cells:
             if not low[place] <= value <= high[place]:
                 raise UserError(

@@ -1,75 +1,28 @@
-"""What each setting may be, beyond its type."""
+"""What a run's settings may be, beyond their types."""
 
-from collections.abc import Callable
 from operator import attrgetter
 
 from pgo2_lightning.algorithms.registry import ALGORITHMS
 from pgo2_lightning.errors import UserError, unknown_name
 from pgo2_lightning.plugins import is_path
+from pgo2_lightning.ranges import check_value
 from pgo2_lightning.runs.config import Config
 from pgo2_lightning.runs.keys import KEYS
 from pgo2_lightning.tasks.registry import TASKS
 
-_CHOICES = {
-    "task.name": tuple(TASKS),
-    "task.maze": ("umaze", "medium", "large"),
-    "task.reward": ("dense", "sparse"),
-    "algo.name": tuple(ALGORITHMS),
-    "algo.preset": ("default", "published"),
-    "algo.backup": ("auto", "max", "in_sample", "tabular"),
-    "offline.precision": ("auto", "fp32", "bf16"),
-    "solver.method": ("gradient", "newton"),
-    "online.final_fit": ("lessons", "td", "td_queries", "none"),
-    "online.distance": ("euclidean", "pseudometric"),
-    "trainer.accelerator": ("cpu", "gpu", "cuda", "auto"),
-}
-
-# Every other number must be positive.
-_RANGES: list[tuple[str, Callable[[float], bool], str]] = [
-    ("at least 0 and below 1", lambda x: 0 <= x < 1, "algo.gamma metric.gamma"),
-    ("between 0 and 1", lambda x: 0 < x < 1, "algo.expectile algo.lcb.confidence"),
-    ("between 0 and 1", lambda x: 0 < x < 1, "algo.dueling_expectile"),
-    ("from 1 to 100", lambda x: 1 <= x <= 100, "algo.return_steps"),
-    ("between 0 and 1", lambda x: 0 < x < 1, "algo.o2rl.online_share algo.bcq.threshold"),
-    ("from 0 to 1", lambda x: 0 <= x <= 1, "algo.bcq.pessimism algo.bear.pessimism"),
-    ("from 0 to 1", lambda x: 0 <= x <= 1, "algo.bear.warm_up"),
-    ("from 0 to 0.5", lambda x: 0 <= x <= 0.5, "offline.held_out"),
-    ("from 2 to 100", lambda x: 2 <= x <= 100, "dynamics.members"),
-    ("from 0 to 100", lambda x: 0 <= x <= 100, "dynamics.history"),
-    ("from 1 to 1,000", lambda x: 1 <= x <= 1000, "dynamics.horizon"),
-    ("from 1 to 1,000", lambda x: 1 <= x <= 1000, "algo.lspi.centres"),
-    ("from 0 to 1", lambda x: 0 <= x <= 1, "algo.wide_coverage online.explore"),
-    ("from 0 to 1", lambda x: 0 <= x <= 1, "algo.exploration algo.tau online.replay_share"),
-    ("from 0 to 10,000", lambda x: 0 <= x <= 10_000, "online.queries"),
-    ("from 100 to 10,000,000", lambda x: 100 <= x <= 10_000_000, "task.log_rows"),
-    (
-        "0 or more",
-        lambda x: x >= 0,
-        "algo.td3.smoothing algo.td3.alpha algo.iql.sharpness algo.cql.weight algo.cql.gap "
-        "algo.bcq.perturbation algo.bear.threshold algo.bear.dual_lr algo.ploff.actor_weight "
-        "algo.ploff.critic_weight algo.lcb.strength task.log_seed "
-        "seed task.layout algo.pull algo.prior_sharpness algo.shared_lr_share metric.updates "
-        "model.fourier_features solver.tolerance online.metric_updates dynamics.policy_steps "
-        "algo.value_steps algo.weight_decay "
-        "evaluation.episodes evaluation.first_seed evaluation.every",
-    ),
-]
-_RULES = {key: (words, holds) for words, holds, keys in _RANGES for key in keys.split()}
 _CUSTOM_ONLY = ("env_id", "env_kwargs", "action_low", "action_high", "action_count")
 
 
 def check_values(config: Config) -> None:
-    history = config.model.history
-    if history != "auto" and not (type(history) is int and 0 <= history <= 100):
-        raise UserError(f"model.history must be auto, or from 0 to 100, not {history}.")
-    for key in [key for key in KEYS if not key.startswith(("limits.", "model.history"))]:
-        value = attrgetter(key)(config)
-        own = key.endswith(".name") and is_path(value)
-        if key in _CHOICES and value not in _CHOICES[key] and not own:
-            raise unknown_name(key.removesuffix(".name"), value, _CHOICES[key])
-        words, holds = _RULES.get(key, ("above 0", lambda x: x > 0))
-        if type(value) in (int, float) and not holds(value):
-            raise UserError(f"{key} must be {words}, not {value}.")
+    for kind, name, known in (
+        ("task", config.task.name, TASKS),
+        ("algo", config.algo.name, ALGORITHMS),
+    ):
+        if name not in known and not is_path(name):
+            raise unknown_name(kind, name, known)
+    for key in KEYS:
+        if not key.startswith("limits."):
+            check_value(key, attrgetter(key)(config))
 
 
 def check(config: Config) -> None:

@@ -86,9 +86,9 @@ def read_inputs(config: Config, given: Given, folder: RunFolder, stack: ExitStac
     datamodule: Callable[..., OfflineDataModule] = OfflineDataModule
     if config.datamodule is not None:
         datamodule = load_plugin("datamodule", config.datamodule, OfflineDataModule)
-    if config.task.name == "custom" and config.data.path is None and given.log is None:
-        if not folder.log.exists():
-            raise UserError("task=custom needs a log: data.path=FILE.")
+    no_log = config.data.path is None and given.log is None and not folder.log.exists()
+    if config.task.name == "custom" and no_log:
+        raise UserError("task=custom needs a log: data.path=FILE.")
 
     seed_globals(environment_seed(config.seed, "make"))
     stack.callback((task := make_task(config, folder)).close)

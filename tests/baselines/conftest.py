@@ -6,6 +6,7 @@ import torch
 
 from pgo2_lightning.data.spaces import DiscreteActions
 from pgo2_lightning.data.transitions import Transitions
+from pgo2_lightning.datamodules.spec import Spec
 from pgo2_lightning.policies.batch import Batch
 from pgo2_lightning.runs.compose import compose, parse
 from pgo2_lightning.runs.methods import make_algorithm
@@ -17,7 +18,9 @@ def build():
     """A method on a log, with no Trainer."""
 
     def algorithm(log, space, settings):
-        return make_algorithm(compose(parse(settings.split())[0], Path("none")), log, space)
+        return make_algorithm(
+            compose(parse(settings.split())[0], Path("none")), Spec.of(log, space)
+        )
 
     return algorithm
 

@@ -1,30 +1,25 @@
 """Each fast path against the plain one."""
 
-import copy
 from unittest.mock import Mock
 
 import numpy as np
 import pytest
 import torch
 
-from pgo2_lightning import ranks
+from pgo2_lightning import PGO2
 from pgo2_lightning.algorithms import baseline
-from pgo2_lightning.algorithms.adam import FusedAdam
-from pgo2_lightning.algorithms.base import Setup
-from pgo2_lightning.algorithms.config import AlgoConfig, OfflineConfig
-from pgo2_lightning.algorithms.pgo2 import PGO2
+from pgo2_lightning.algorithms.config import OfflineConfig
 from pgo2_lightning.data.spaces import BoxActions
 from pgo2_lightning.data.transitions import Transitions
-from pgo2_lightning.losses.config import MetricConfig
+from pgo2_lightning.datamodules.spec import Spec
+from pgo2_lightning.losses.descent import descend
 from pgo2_lightning.networks.config import ModelConfig
 from pgo2_lightning.networks.ensemble import Ensemble
 from pgo2_lightning.networks.folded import FoldedObjective
 from pgo2_lightning.networks.pgo2 import PGO2Network
 from pgo2_lightning.networks.precision import mixed_precision
 from pgo2_lightning.policies.batch import Batch
-from pgo2_lightning.policies.units import Units
 from pgo2_lightning.solvers.box import projected_gradient, settled_ascent
-from pgo2_lightning.solvers.config import SolverConfig
 from pgo2_lightning.solvers.greedy import greedy
 
 
@@ -94,16 +89,12 @@ def test_where_a_baseline_mixes_precisions(choice, device, width, mixed, monkeyp
 
 @pytest.mark.parametrize("backup", ["max", "in_sample"])
 def test_a_periods_targets_are_those_of_its_batches_solved_apart(backup):
-    rng, space = np.random.default_rng(0), BoxActions(-np.ones(3), np.ones(3))
+    rng, space = np.random.default_rng(0), BoxActions((-1.0,) * 3, (1.0,) * 3)
     shapes = (60, 4), (60, 3), 60, (60, 4)
     columns = (rng.uniform(-1, 1, shape).astype(np.float32) for shape in shapes)
     log = Transitions(*columns, rng.random(60) < 0.1, np.zeros(60, bool))
-    algo, model = AlgoConfig(backup=backup, pull=1.0), ModelConfig(dueling=False)
-    units = Units.fit(log, space, algo.gamma)
-    module = PGO2(
-        Setup(log, units, algo, model, MetricConfig(), SolverConfig(), OfflineConfig(), None, 0)
-    )
-    stack = Batch.of(log, units)
+    module = PGO2(Spec.of(log, space), backup=backup, pull=1.0, dueling=False)
+    stack = Batch.of(log, module.units)
     together = module.solve_targets(stack)
     for rows in (slice(start, start + 20) for start in (0, 20, 40)):
         apart = module.solve_targets(stack[rows])
@@ -111,30 +102,19 @@ def test_a_periods_targets_are_those_of_its_batches_solved_apart(backup):
         torch.testing.assert_close(together.of(rows).logged_q, apart.logged_q)
 
 
-def test_our_adam_is_torchs():
-    ours = torch.nn.Sequential(torch.nn.Linear(3, 4), torch.nn.Linear(4, 2), torch.nn.Linear(1, 1))
-    theirs, inputs = copy.deepcopy(ours), torch.randn(8, 3)
-    fast = FusedAdam(ours[0].parameters(), 0.1)
-    fast.add(ours[1:].parameters(), 0.01)
-    groups = [{"params": theirs[0].parameters()}, {"params": theirs[1:].parameters(), "lr": 0.01}]
-    plain = torch.optim.Adam(groups, 0.1, foreach=False)
-    schedule = torch.optim.lr_scheduler.LambdaLR(plain, lambda step: 1 / (1 + step))
-    for step in range(5):
-        fast.set_rate(1 / (1 + step))
-        ranks.descend(fast, ours[:2](inputs).square().mean())
-        plain.zero_grad()
-        theirs[:2](inputs).square().mean().backward()
-        plain.step()
-        schedule.step()
-    torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
+def test_a_step_leaves_other_optimizers_parameters_alone():
+    first, second = torch.ones(2, requires_grad=True), torch.ones(2, requires_grad=True)
+    optimizer = torch.optim.SGD([first], 0.25)
+    for _ in range(2):
+        descend(optimizer, (first * second).sum())
+    assert first.tolist() == [0.5, 0.5] and second.grad is None
 
 
 def test_a_dead_units_moments_reach_zero_and_other_arithmetic_is_left_alone():
     weight = torch.zeros(40, requires_grad=True)
-    adam = FusedAdam([weight], 0.1)
+    adam = torch.optim.Adam([weight], 0.1, fused=True)
     for step in range(200):
-        weight.grad = torch.full_like(weight, 0 if step else 1e-30)
-        adam.step()
+        descend(adam, weight.sum() * (0 if step else 1e-30))
     assert not adam.state[weight]["exp_avg"].any()
     assert (torch.tensor(1e-38) / 100).item() > 0
 

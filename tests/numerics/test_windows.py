@@ -5,7 +5,7 @@ import pytest
 import torch
 from scipy.signal import lfilter
 
-from pgo2_lightning.algorithms.windows import edges, window_length, windows
+from pgo2_lightning.algorithms.pgo2.windows import edges, window_length, windows
 from pgo2_lightning.data.transitions import Transitions
 from pgo2_lightning.tasks.deletion import delete_rows
 

@@ -54,7 +54,7 @@ def test_any_task_is_drawn_and_a_columns_name_is_not_a_formula(
     log, logger = box_log(rows), TensorBoardLogger(tmp_path)
     policy = untrained(log, SPACE, embedding_size=embedding_size)
     queries = [Query(1, [1.0, 2.0], [3.0, 4.0], 5.0, [6.0, 7.0])]
-    Plots(TASK, log, tmp_path / "plots", logger, True).draw(policy, "online", 1, queries)
+    Plots(TASK, log, tmp_path / "plots", [logger], True).draw(policy, "online", 1, queries)
     logger.finalize("finished")
     names = sorted(path.name for path in (tmp_path / "plots").iterdir())
     assert names == ["online_distances.png", "online_queries.png"]
@@ -62,7 +62,7 @@ def test_any_task_is_drawn_and_a_columns_name_is_not_a_formula(
 
 def test_nothing_is_written_when_plots_are_off(untrained, tmp_path):
     log = box_log(5)
-    plots = Plots(TASK, log, tmp_path / "plots", TensorBoardLogger(tmp_path), False)
+    plots = Plots(TASK, log, tmp_path / "plots", [TensorBoardLogger(tmp_path)], False)
     plots.draw(untrained(log, SPACE), "offline", 1, [])
     assert not list(tmp_path.iterdir())
 

@@ -4,37 +4,31 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-import torch
 from lightning import Trainer
 
-from pgo2_lightning.algorithms.base import Setup
-from pgo2_lightning.algorithms.config import AlgoConfig, OfflineConfig
-from pgo2_lightning.algorithms.variants import make_pgo2
+from pgo2_lightning import PGO2
 from pgo2_lightning.data.spaces import BoxActions, DiscreteActions
 from pgo2_lightning.data.transitions import Transitions
 from pgo2_lightning.datamodules.offline import OfflineDataModule
 from pgo2_lightning.dynamics.config import DynamicsConfig
 from pgo2_lightning.losses.config import MetricConfig
-from pgo2_lightning.networks.config import ModelConfig
-from pgo2_lightning.policies.units import Units
+from pgo2_lightning.policies.limits import Limits
 from pgo2_lightning.queries.config import OnlineConfig
 from pgo2_lightning.queries.journal import Query
 from pgo2_lightning.queries.learner import OnlineLearner
 from pgo2_lightning.queries.modelling import Modelling
 from pgo2_lightning.solvers.config import SolverConfig
 
-SMALL = ModelConfig(width=48, metric_width=24, convex_width=16, embedding_size=6)
+SMALL = {"width": 48, "metric_width": 24, "convex_width": 16, "embedding_size": 6}
 
 
 def trained(log, space, steps, **settings):
-    torch.manual_seed(0)
-    algo, offline = AlgoConfig(**settings), OfflineConfig(steps=steps, batch_size=96, lr=5e-3)
-    units, solver = Units.fit(log, space, algo.gamma), SolverConfig(iterations=10)
-    module = make_pgo2(
-        Setup(log, units, algo, SMALL, MetricConfig(), solver, offline, None, seed=0)
+    data, solver = OfflineDataModule(log, held_out=0, epoch_steps=None), SolverConfig(iterations=10)
+    data.space, offline = space, {"steps": steps, "batch_size": 96, "lr": 5e-3}
+    module = PGO2(
+        data.spec, algo=settings, model=SMALL, solver=vars(solver), offline=offline, seed=0
     )
-    policy, data = module.policy, OfflineDataModule(log)
-    data.plan(units, module.steps, offline.batch_size, algo.target_period, seed=0)
+    policy = module.policy.limit(Limits())
     quiet = dict.fromkeys(
         ("logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary"), False
     )

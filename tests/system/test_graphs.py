@@ -12,13 +12,12 @@ from torch.utils._pytree import register_dataclass, tree_leaves, tree_map_only
 
 from pgo2_lightning import load_policy
 from pgo2_lightning.algorithms import base
-from pgo2_lightning.algorithms.adam import FusedAdam
-from pgo2_lightning.algorithms.dueling_images import ImagePGO2
 from pgo2_lightning.algorithms.registry import ALGORITHMS
 from pgo2_lightning.datamodules.offline import Minibatch
-from pgo2_lightning.policies.batch import Batch, ImageBuffer, buffer_of
+from pgo2_lightning.datamodules.spec import Spec
+from pgo2_lightning.policies.batch import Batch, ImageBuffer
 from pgo2_lightning.policies.images import Images
-from pgo2_lightning.runs import training
+from pgo2_lightning.runs import run
 from pgo2_lightning.runs.compose import compose, parse
 from pgo2_lightning.runs.methods import make_algorithm
 from pgo2_lightning.seeding import Noise, stream
@@ -54,7 +53,11 @@ class Recording(TorchDispatchMode):
 
     def __torch_dispatch__(self, kernel, types, args=(), kwargs=None):
         outputs = kernel(*args, **kwargs or {})
-        if not (kernel.is_view or torch.Tag.inplace_view in kernel.tags):
+        if not (
+            kernel.namespace == "profiler"
+            or kernel.is_view
+            or torch.Tag.inplace_view in kernel.tags
+        ):
             # Aliases, which keep their shapes if the tensors are later squeezed in place.
             kept = tree_map_only(torch.Tensor, torch.detach, (args, kwargs or {}, outputs))
             self.kernels.append((kernel, *kept))
@@ -84,11 +87,15 @@ class Recording(TorchDispatchMode):
 def _rates_that_float32_holds(monkeypatch):
     """A graph reads its learning rates from float32 tensors."""
 
-    def set_rate(self, share):
-        for group in self.param_groups:
-            group["lr"] = float(np.float32(group["initial_lr"] * share))
+    set_rates = base.Algorithm.set_rates
 
-    monkeypatch.setattr(FusedAdam, "set_rate", set_rate)
+    def rounded(self, *arguments):
+        set_rates(self, *arguments)
+        for group in (group for adam in self.adams for group in adam.param_groups):
+            if isinstance(group["lr"], float):
+                group["lr"] = float(np.float32(group["lr"]))
+
+    monkeypatch.setattr(base.Algorithm, "set_rates", rounded)
 
 
 def assert_graphs_change_nothing(new_lab, *settings):
@@ -102,7 +109,7 @@ def assert_graphs_change_nothing(new_lab, *settings):
 @pytest.mark.parametrize("case", CASES)
 def test_replaying_recorded_kernels_trains_the_same_weights(case, new_lab, monkeypatch):
     monkeypatch.setattr(base, "CudaGraph", Recording)
-    monkeypatch.setattr(training, "check_devices", lambda config: None)
+    monkeypatch.setattr(run, "check_devices", lambda config: None)
     monkeypatch.setattr(Recording, "replays", 0)
     assert_graphs_change_nothing(new_lab, *case.split())
     assert Recording.replays >= 8
@@ -138,14 +145,16 @@ def test_an_update_neither_waits_for_the_device_nor_copies_to_it(case, lab, monk
     with chdir(lab.path):
         config = compose(parse(settings)[0], Path("none"))
     task = getattr(import_module("lab_tasks"), config.task.name.split(".")[1])(TaskConfig(), 0)
-    algorithm = make_algorithm(config, task.make_log(), task.space)
-    buffer = getattr(algorithm, "buffer", buffer_of)(algorithm.given.log, algorithm.units)
+    algorithm = make_algorithm(config, Spec.of(task.make_log(), task.space))
+    buffer = algorithm.buffer(algorithm.given.log)
     # These are made once, before the first update that needs them.
     if config.algo.name == "ploff":
         algorithm.neighbours.table = on_meta(algorithm.neighbours.table)
-    if isinstance(algorithm, ImagePGO2):
-        algorithm.features = on_meta(algorithm.features)
-        on_meta(algorithm.images)
+    if encoded := vars(algorithm).get("encoded"):
+        for name in ("ahead", "features", "images", "returns"):
+            setattr(encoded, name, on_meta(getattr(encoded, name)))
+    for name in vars(algorithm).keys() & {"ahead", "exact", "row_states"}:
+        setattr(algorithm, name, on_meta(getattr(algorithm, name)))
     torch.__future__.set_swap_module_params_on_conversion(True)  # the optimizers keep theirs
     try:
         algorithm.to("meta")

@@ -1,0 +1,132 @@
+"""Runs from Python."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from lightning import Callback
+
+from pgo2_lightning.algorithms.base import Algorithm
+from pgo2_lightning.algorithms.setup import SECTIONS
+from pgo2_lightning.callbacks.safe_stop import Stopped
+from pgo2_lightning.data.spaces import BoxActions
+from pgo2_lightning.data.storage import log_digest
+from pgo2_lightning.data.transitions import Transitions
+from pgo2_lightning.data.validation import conform_actions
+from pgo2_lightning.errors import UserError
+from pgo2_lightning.policies.policy import Policy
+from pgo2_lightning.runs import training
+from pgo2_lightning.runs.compose import compose, parse
+from pgo2_lightning.runs.config import Config
+from pgo2_lightning.runs.inputs import Given
+from pgo2_lightning.runs.launch import started_by_launcher
+from pgo2_lightning.runs.loading import load_policy
+from pgo2_lightning.runs.settings import flatten
+from pgo2_lightning.runs.sweep import new_folder
+
+
+@dataclass(frozen=True)
+class TrainedRun:
+    """A path to the run's folder, wherever one is taken."""
+
+    dir: Path
+    results: dict[str, Any]  # what results.json holds
+
+    @property
+    def policy(self) -> Policy:
+        """The run's current one."""
+        return load_policy(self.dir)
+
+    def __fspath__(self) -> str:
+        return str(self.dir)
+
+
+def train(
+    *arguments: Any,
+    callbacks: Sequence[Callback] | Mapping[str, Any] = (),
+    conf: str | PathLike[str] | None = "conf",
+    **settings: Any,
+) -> TrainedRun:
+    """Do what `pgo2 train` does: fit the method, spend any queries, and adapt.
+
+    Args:
+        *arguments: Each is `"key=value"`, or a dict of settings, or the log: a DataFrame, a path,
+            or what `load_transitions` returns. With a log, `task` defaults to `custom`.
+        callbacks: Lightning callbacks for every phase. Pass them again when you resume.
+        conf: The folder of `config.yaml` and `experiment/`, if it exists.
+        **settings: Sections of the config, such as `offline={"steps": 500}`, or `algo="cql"`.
+
+    Raises:
+        UserError: For a mistake in a setting or in the log.
+        KeyboardInterrupt: After Ctrl-C, once the run is saved. Go on with `resume=True`.
+
+    Example:
+        ```
+        run = train(frame, "run.dir=runs/a", task={"action_low": 0, "action_high": 100})
+        run.policy.act([470, 35])
+        ```
+    """
+    stated: dict[str, Any] = {}
+    logs = [settings.pop(name) for name in ("log", "data") if _is_log(settings.get(name))]
+    for argument in (*arguments, settings):
+        if isinstance(argument, Mapping):
+            stated |= flatten(argument)
+        elif isinstance(argument, str) and "=" in argument and not Path(argument).exists():
+            stated |= parse([argument])[0]
+        elif isinstance(argument, list | tuple) and all("=" in str(one) for one in argument):
+            stated |= parse(argument)[0]
+        else:
+            logs.append(argument)
+    if len(logs) + ("data.path" in stated) > 1:
+        raise UserError("Give one log. For several files, give a list of their paths.")
+    log = logs[0] if logs else None
+    if log is not None:
+        stated = {"task.name": "custom"} | stated
+    if isinstance(log, str | PathLike | list | tuple):
+        stated["data.path"], log = log, None
+    if isinstance(callbacks, Mapping):
+        stated["callbacks"], callbacks = callbacks, ()
+    return _run(compose(stated, Path(conf) if conf else None), Given(log, callbacks))
+
+
+def from_module(
+    run: str | PathLike[str], model: Algorithm, log: Transitions, settings: Mapping[str, Any]
+) -> TrainedRun:
+    """A run whose offline fit is that module's."""
+    if not (isinstance(model, Algorithm) and isinstance(log, Transitions)):
+        raise UserError("Give a trained module, such as PGO2, and what load_transitions returned.")
+    given, space = model.given, model.units.space
+    if log_digest(log := conform_actions(log, space)) != given.spec.digest:
+        raise UserError(
+            "The module was trained on another log. Create the run with that one; a later log of "
+            "the system goes to campaign.update(FILE)."
+        )
+    task: dict[str, Any] = {"name": "custom"}
+    if isinstance(space, BoxActions):
+        task |= {"action_low": space.low, "action_high": space.high}
+    elif not log.codebook.codes_actions:
+        task |= {"action_low": space.start, "action_count": space.count}
+    trained = flatten({name: asdict(getattr(given, name)) for name in SECTIONS})
+    stated = flatten(settings)
+    for key in stated:
+        if key.startswith(("algo", "offline.", "model.", "metric.", "solver.", "seed", "resume")):
+            raise UserError(f"{key} shapes the offline fit. Give it to the module's constructor.")
+    own = flatten({"task": task, "seed": given.seed, "run.dir": run, "report.progress": False})
+    return _run(compose(trained | own | stated), Given(log, model=model))
+
+
+def _is_log(value: Any) -> bool:
+    return value is not None and not isinstance(value, Mapping)
+
+
+def _run(config: Config, given: Given) -> TrainedRun:
+    if not config.run.dir and started_by_launcher(config.trainer):
+        raise UserError("Ranks started by a launcher need one shared run.dir=FOLDER.")
+    config.run.dir = config.run.dir or new_folder(f"{config.task.name}-{config.algo.name}")
+    try:
+        return TrainedRun(Path(config.run.dir), training.train(config, given))
+    except Stopped as stop:
+        message = f"Stopped and saved. Go on with run.dir={config.run.dir} and resume=True."
+        raise KeyboardInterrupt(message) from stop
