@@ -16,8 +16,8 @@ def test_the_tutorial_runs_as_written_and_follows_the_fouling(tmp_path):
         pytest.importorskip(package)
     page = (ROOT / "docs/tutorial.md").read_text(encoding="utf-8")
     script = "".join(
-        code if language == "bash" else f"python - <<'END'\n{code}END\n"
-        for language, code in re.findall(r"^```(bash|python)\n(.*?)^```", page, re.M | re.S)
+        code if language == "sh" else f"python - <<'END'\n{code}END\n"
+        for language, code in re.findall(r"^```(sh|python)\n(.*?)^```", page, re.M | re.S)
     )
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
