@@ -3,6 +3,7 @@
 # make test-all   the same, and those marked slow: run it before a release
 # make gpu        the GPU tests, then the speed benchmark; D3RLPY_PYTHON names a Python with d3rlpy
 # make lint       ruff, mypy and the import layers
+# make docs       build the manual into site/; a broken link fails it
 
 PYTHON ?= python3
 VENV ?= .venv
@@ -11,7 +12,7 @@ WORKERS ?= 2
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test test-all gpu lint
+.PHONY: demo test test-all gpu lint docs
 
 demo: $(VENV)/.runtime
 	$(BIN)/python examples/demo.py $(ARGS)
@@ -35,6 +36,9 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: $(VENV)/.dev
+	$(BIN)/mkdocs build --strict
 
 # torch goes in first, so that no other package chooses its build.
 $(VENV)/.torch: constraints.txt
