@@ -49,7 +49,7 @@ def write_log(path: str, shifts: int = 200) -> None:
     """The operators correct the level slowly, and by feel."""
     with Path(path).open("w", newline="") as file:
         table = csv.writer(file)
-        table.writerow(["shift", "level", "demand", "valve", "reward"])
+        table.writerow(["episode", "obs_level", "obs_demand", "action", "reward"])
         for shift in range(shifts):
             tank = Tank(shift)
             for _ in range(SHIFT):

@@ -31,6 +31,10 @@ class Baseline(Algorithm):
 
     States are standardised, and actions lie in [−1, 1] or are one-hot. Whatever training changes
     must be a parameter or a buffer, and equal on every rank; then a resumed run is exact.
+
+    Rewards are divided by their root mean square, so that one set of weights serves any units.
+    `update` may run in mixed precision. Raise `pgo2_lightning.errors.Unsuited` in the constructor
+    to refuse a task, and override `explore` and `learn_online` to change the queries.
     """
 
     actions_per_row = 1  # about how many an update evaluates

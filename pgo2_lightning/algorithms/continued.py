@@ -25,7 +25,10 @@ _SUPPORT_CELLS = 2**22
 
 
 class ContinuedTraining(Learner):
-    """Takes a trained module, so critics, targets and optimizers carry on."""
+    """Takes a trained module, so critics, targets and optimizers carry on.
+
+    Its learning rates return to their undecayed values, times `online.lr_share`.
+    """
 
     def __init__(self, algorithm: Baseline, config: OnlineConfig) -> None:
         algorithm.given = given = replace(algorithm.given, online=config)

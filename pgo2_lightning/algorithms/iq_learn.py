@@ -1,7 +1,10 @@
 """Inverse soft-Q learning (Garg et al. 2021): one Q stands for both the policy and its reward.
 
 This is the offline form with the χ² divergence. Q is in units of the temperature, which leaves
-one weight: the paper's temperature / 4α. No logged reward is read.
+one weight: the paper's temperature / 4α. Ours is 0.05, and the authors' on CartPole 0.0005.
+
+No logged reward is read. The recovered one is near 0 on average: it is low where the operator did
+something unusual, and flat for one who never does.
 """
 
 import math

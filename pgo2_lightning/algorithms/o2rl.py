@@ -41,6 +41,7 @@ class _BalancedReplay(Baseline):
         online, size, logged = self.given.online, self.given.offline.batch_size, len(self.logged)
         share = self.algo.o2rl.online_share
         priorities = self.priorities[: logged + len(asked)]
+        # The paper sizes a new row's priority by its first 1,000 steps; we have only the budget.
         priorities[-1] = logged * share / ((1 - share) * online.queries)
         metrics: Metrics = {}
         for step in self.online_steps(asked):

@@ -45,6 +45,7 @@ ON_DOMAINS: dict[tuple[str, str], Settings] = {
     },
 }
 
+# All of a method's networks have one width, where BCQ's and BEAR's authors made the VAE wider.
 _MILLION = {"offline.steps": 1_000_000, "evaluation.every": 50_000, "model.width": 256}
 _CQL = _MILLION | {"model.depth": 3, "algo.actor_lr": 1e-4}
 PUBLISHED: dict[str, Settings] = {

@@ -4,7 +4,11 @@ from typing import Any
 
 @dataclass
 class LimitsConfig:
-    """They bind every query, policy and export. `pgo2 limits` changes them later."""
+    """They bind every query, policy and export. `pgo2 limits` changes them later.
+
+    Bounds lie inside the task's. A discrete action counts by its number; text, and several discrete
+    actions, take only a fallback. The fallback is approached at `max_change`.
+    """
 
     low: Any = None  # of the actions: one number, one for each column, or limits.low.NAME=
     high: Any = None  # likewise

@@ -14,7 +14,10 @@ _LARGEST = float(np.finfo(np.float32).max)
 
 
 class Guard(nn.Module):
-    """In the user's units. Actions are rows of floats, and a discrete one is a single column."""
+    """In the user's units. Actions are rows of floats, and a discrete one is a single column.
+
+    A mask that allows nothing counts as a bad reading.
+    """
 
     low: Tensor
     high: Tensor

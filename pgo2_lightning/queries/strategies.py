@@ -20,16 +20,29 @@ from pgo2_lightning.solvers.box import projected_gradient
 
 @dataclass(frozen=True)
 class QueryContext:
-    """What a strategy may look at. Observations and actions are in the user's units."""
+    """What a strategy may look at. Observations and actions are in the user's units.
+
+    Attributes:
+        observation: Where the system is now.
+        allowed: The discrete actions to choose among. `online.avoid_repeats` narrows them to
+            those that teach most, often one.
+        low: This query's lower bounds on continuous actions. `online.avoid_repeats` then varies
+            the choice by up to `online.explore` of its range.
+        high: The upper bounds. An action outside the limits is refused before a query is spent.
+        policy: The policy, with the metric updates so far.
+        log: The logged transitions.
+        queries: Those spent so far.
+        rng: The same on every rank, and after a resume.
+    """
 
     observation: np.ndarray
-    allowed: np.ndarray | None  # discrete actions: the ones to choose among
-    low: np.ndarray | None  # continuous actions: the bounds for this query
+    allowed: np.ndarray | None
+    low: np.ndarray | None
     high: np.ndarray | None
-    policy: ConcavePolicy  # with the metric updates so far
+    policy: ConcavePolicy
     log: Transitions
     queries: Sequence[Query]
-    rng: np.random.Generator  # the same on every rank, and after a resume
+    rng: np.random.Generator
     _anchors: AnchorIndex
     _support: Support
     _offline: ConcavePolicy  # which the metric updates have not disturbed

@@ -1,4 +1,17 @@
-"""The content of results.json, and its summary for the terminal."""
+"""The content of results.json, and its summary for the terminal.
+
+task, algo, seed, versions   what ran
+log        transitions, the mean return, action coverage, PGO²'s backup and pull, the reader's
+           notes, and the warnings of `pgo2 inspect`
+dynamics   PGO²'s model. Its held-out errors: error_1 (in standard deviations), error_reward,
+           error_horizon beside error_no_change, and the misfit (in typical steps). Whether
+           training in it improved the policy, with the gain; the history_gain of a policy
+           with memory; whether the policy was below_log, and was cloned
+offline    return and score from the first set of starts, or null with no rollouts; steps;
+           the metrics of all the starts; and their curve
+online     the same for the current policy, which it names; the queries spent, and the budget;
+           then the last verdict, as `pgo2 adapt --json` gives it
+"""
 
 import platform
 import shlex

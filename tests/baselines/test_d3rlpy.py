@@ -1,4 +1,15 @@
-"""From d3rlpy's weights, on its batches and with its random draws, four updates end as its do."""
+"""From d3rlpy's weights, on its batches and with its random draws, four updates end as its do.
+
+Where d3rlpy 2.8.1 differs, and how that is bridged here:
+
+- CQL backs up the actor's mean action, and we draw one: the draw is 0. Its multiplier's gap comes
+  before the weight, and ours after: converted.
+- BEAR adds SAC's entropy terms: their temperature is 0. Its multiplier's step leaves a gradient
+  that cancels the MMD's, and its and BCQ's decoder has the tanh flag inverted: both are mended.
+- BCQ's target is the best of 100 samples, and ours of 10: the counts are made equal.
+- Discrete BC and BCQ penalise squared log probabilities, and our BCQ squared logits: no penalty.
+- IQL's rates are constant, and our actor's decays: constant.
+"""
 
 from pathlib import Path
 

@@ -82,7 +82,6 @@ def furnish(home):
         shutil.copytree(ROOT / name, home / name)
     write_log(home / "log.csv", shifts=24)
     table = pd.read_csv(home / "log.csv")
-    table.columns = ["episode", "obs_level", "obs_inflow", "action", "reward"]
     table[table.episode < 12].to_csv(home / "log.csv", index=False)
     table[table.episode >= 12].to_csv(home / "next_month.csv", index=False)
 

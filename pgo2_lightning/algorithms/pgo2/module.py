@@ -9,7 +9,8 @@
 
 On a narrow log Q is dueling: a state value plus an advantage, each with its own loss. One action
 changes a return by far less than a network's error in that return, so the advantage is fitted to
-the value's own residual, in which most of that error cancels.
+the value's own residual, in which most of that error cancels. Its V is an upper expectile, so it
+runs above the returns that follow, as a soft backup's Q runs below: neither estimates a return.
 """
 
 import copy
@@ -191,6 +192,7 @@ class PGO2(Algorithm):
         return best.value - objective.bonus(best.action[:, None])[:, 0], best.gap
 
     def update_q(self, batch: Batch, targets: Targets) -> Metrics:
+        """Moves the shared part, Q's own, the prior μ and its value."""
         network = self.policy.network
         features = network.encode(batch.states)
         prior, value = network.prior(features) if self.uses_prior else (0 * batch.actions, None)
@@ -220,6 +222,7 @@ class PGO2(Algorithm):
             kept.copy_(latest)
 
     def update_metric(self, stack: Batch) -> Metrics:
+        """Moves the shared part, Φ's own and Ψ, on rows drawn from the period's."""
         metrics, generator = {}, self.noise.generator
         for _ in range(self.metric.updates):
             batch = stack.sample(self.metric.batch_size, generator)
@@ -245,7 +248,7 @@ class PGO2(Algorithm):
         network = self.learning.network
         features = network.encode(batch.states)
         prior, value = network.prior(features)[0], network.value(features)
-        if self.value_steps:
+        if self.value_steps:  # so that the advantage is fitted to residuals that no longer move
             value = value.detach()
         advantage = network.advantage(features, prior)
         if network.discrete:

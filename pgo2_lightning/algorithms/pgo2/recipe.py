@@ -31,7 +31,8 @@ class Recipe:
     @classmethod
     def choose(cls, spec: Spec, config: AlgoConfig) -> "Recipe":
         coverage, space = spec.coverage, spec.space
-        # Part of each of many actions' ranges is very little of the box.
+        # Part of each of many actions' ranges is very little of the box. This power and
+        # `wide_coverage` were chosen on one development seed of the maze, Walker2d and power.
         share = (
             coverage ** max(len(space.low) - 1, 1) if isinstance(space, BoxActions) else coverage
         )
@@ -48,6 +49,7 @@ class Recipe:
         if pull is None:
             # Tabular targets already rank every unlogged action last.
             pull = 0.0 if backup == "tabular" else (1 - share) / max(share, 0.01)
+        # An expectile is optimistic about luck too, and did worse than the mean on Breakout.
         expectile = config.dueling_expectile or (0.8 if isinstance(space, BoxActions) else 0.5)
         bounds = _value_bounds(spec, config.gamma)
         # Where the log never varied its action, an advantage is noise, and would only bias μ.
