@@ -5,12 +5,11 @@ import os
 from dataclasses import dataclass, field, replace
 from itertools import product
 from pathlib import Path
-from typing import Any
 
 from pgo2_lightning.algorithms.registry import entry_of
 from pgo2_lightning.benchmark.fingerprints import Fingerprints, package_digest
 from pgo2_lightning.benchmark.grid import Entry, Grid, Settings
-from pgo2_lightning.benchmark.records import CONTROLLERS, Cell, Method, Plan, slug, without_paths
+from pgo2_lightning.benchmark.records import CONTROLLERS, Cell, Method, Plan, slug
 from pgo2_lightning.errors import UserError
 from pgo2_lightning.evaluation.config import ASKED_EPISODES
 from pgo2_lightning.queries.config import OnlineConfig
@@ -58,14 +57,13 @@ class Job:
         return self.folder.with_suffix(".log")
 
 
-@dataclass(frozen=True)
-class Work:
-    plan: Plan
-    jobs: list[Job]  # those that wait for no other
+def lay_out(
+    grid: Grid, overrides: Settings, conf: Path | None, runs: Path, any_code: bool
+) -> tuple[Plan, list[Job]]:
+    """The plan, and the jobs that wait for no other. The controllers lead: they make the logs.
 
-
-def lay_out(grid: Grid, overrides: Settings, conf: Path | None, runs: Path, any_code: bool) -> Work:
-    """Every config is composed and checked here. Nothing is written."""
+    Every config is composed and checked here. Nothing is written.
+    """
     budgets = [budget for budget in grid.budgets if budget]
     stages = list(product(budgets, (False, True) if grid.control else (False,)))
     if grid.ablations and not budgets:
@@ -75,7 +73,6 @@ def lay_out(grid: Grid, overrides: Settings, conf: Path | None, runs: Path, any_
         raise UserError(f"This grid has {count:,} cells; it may have up to {_MOST_CELLS:,}.")
 
     board, methods = _Board(runs), {}
-    given: dict[str, dict[str, Any]] = {task: {} for task in grid.tasks}
     entries = {CONTROLLERS: Entry({})} | grid.methods | grid.ablations
     for task, (label, entry) in product(grid.tasks, entries.items()):
         if entry.only is not None and task not in entry.only:
@@ -83,8 +80,7 @@ def lay_out(grid: Grid, overrides: Settings, conf: Path | None, runs: Path, any_
         ablation = label in grid.ablations
         own = [next(iter(grid.methods.values())), entry] if ablation else [entry]
         try:
-            settings = _merged(grid, task, own, overrides)
-            config = _composed(settings, conf)
+            config = _composed(_merged(grid, task, own, overrides), conf)
             for seed in grid.seeds:
                 wanted = [(budgets[-1], False)] if ablation else stages if label else []
                 board.add(Cell(task, label, seed), replace(config, seed=seed), wanted)
@@ -93,9 +89,9 @@ def lay_out(grid: Grid, overrides: Settings, conf: Path | None, runs: Path, any_
         if label != CONTROLLERS:
             by_name = config.algo.name in _OFFLINE_ONLY
             as_trained = by_name if entry.as_trained is None else entry.as_trained
-            methods[label], given[task][label] = Method(as_trained, ablation), _portable(settings)
-    plan = Plan(grid.note, methods, given, None if any_code else board.code, board.fingerprints)
-    return Work(plan, list(board.roots.values()))
+            methods[label] = Method(as_trained, ablation)
+    plan = Plan(grid.note, methods, None if any_code else board.code, board.fingerprints)
+    return plan, sorted(board.roots.values(), key=lambda job: job.trains)
 
 
 class _Board:
@@ -165,14 +161,3 @@ def _composed(settings: Settings, conf: Path | None) -> Config:
     config.report.progress = False
     config.report.plots = config.report.plots and "report.plots" in settings
     return config
-
-
-def _portable(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {
-            key: Path(part).name if key == "data.path" and part else _portable(part)
-            for key, part in value.items()
-        }
-    if isinstance(value, list):
-        return [_portable(part) for part in value]
-    return without_paths(value) if isinstance(value, str) else value

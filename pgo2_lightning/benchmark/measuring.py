@@ -4,6 +4,7 @@ import math
 import multiprocessing
 import os
 import platform
+import re
 import threading
 import time
 import traceback
@@ -19,7 +20,7 @@ import torch
 from pgo2_lightning.benchmark.fingerprints import Fingerprints
 from pgo2_lightning.benchmark.inheriting import inherit
 from pgo2_lightning.benchmark.jobs import Job
-from pgo2_lightning.benchmark.records import DONE, FAILED, UNSUITED, Measures, Record, without_paths
+from pgo2_lightning.benchmark.records import DONE, FAILED, UNSUITED, Measures, Record
 from pgo2_lightning.benchmark.visits import count_visits
 from pgo2_lightning.callbacks.safe_stop import Stopped
 from pgo2_lightning.errors import Unsuited, UserError
@@ -37,6 +38,7 @@ from pgo2_lightning.trust import vouch
 
 _SECONDS_BETWEEN_READINGS = 10
 _LONGEST_REASON = 400
+_FOLDERS = re.compile(r"(?<![\w./)\]-])~?/(?:[^\s/'\"]+/)+")  # of an absolute path
 
 
 def carry_out(job: Job) -> Record:
@@ -55,7 +57,7 @@ def carry_out(job: Job) -> Record:
     except Exception as error:
         traceback.print_exc()
         text = str(error) if isinstance(error, UserError) else f"{type(error).__name__}: {error}"
-        reason = " ".join(without_paths(text).split())[:_LONGEST_REASON]
+        reason = " ".join(_FOLDERS.sub("", text).split())[:_LONGEST_REASON]
         return Record(UNSUITED if isinstance(error, Unsuited) else FAILED, reason=reason)
 
 
@@ -92,7 +94,7 @@ def _train(job: Job, folder: RunFolder) -> Record:
     results = train(replace(config, run=run, resume=not folder.is_unused()))
     phase = results["online" if config.online.queries else "offline"]
     curve = [
-        {"step": point["step"], "starts": _figures(point["starts"])}
+        {"step": point["step"], "starts": _rounded(point["starts"])}
         for point in phase.get("curve", [])
         if point["step"] < phase["steps"]
     ]
@@ -100,7 +102,7 @@ def _train(job: Job, folder: RunFolder) -> Record:
     return Record(
         DONE,
         reason=phase.get("reason", ""),
-        starts=_figures(phase["starts"]),
+        starts=_rounded(phase["starts"]),
         updates=phase["steps"],
         queries=phase.get("queries", 0),
         accepted=phase.get("accepted"),
@@ -109,12 +111,12 @@ def _train(job: Job, folder: RunFolder) -> Record:
     )
 
 
-def _figures(measures: Measures) -> Measures:
+def _rounded(measures: Measures) -> Measures:
     if not measures:
         raise UserError("The task has no starts to evaluate from, so there is nothing to compare.")
     kept: Measures = {}
-    for name, figures in measures.items():
-        total, score = figures["return"], figures["score"]
+    for name, metrics in measures.items():
+        total, score = metrics["return"], metrics["score"]
         if not math.isfinite(total + (score or 0)):
             raise UserError(f"From the {name} starts the return is {total}, and the score {score}.")
         kept[name] = {"return": float(f"{total:.7g}"), "score": score and round(float(score), 3)}
@@ -135,7 +137,7 @@ def _controllers(config: Config) -> Record:
             total = _mean_return(task, controller, starts, evaluation.max_steps, rng)
             reference = references[name]
             measures[name] = {"return": total, "score": reference and reference.score(total)}
-        found[label] = _figures(measures)
+        found[label] = _rounded(measures)
     return Record(DONE, controllers=found)
 
 

@@ -72,7 +72,6 @@ class Plan:
 
     note: str
     methods: dict[str, Method]
-    settings: dict[str, dict[str, Any]]  # as given, by task and method; for readers only
     code: str | None  # None if any version's results will do
     fingerprints: dict[Cell, str]
 
@@ -114,7 +113,7 @@ class Store:
         try:
             methods = {label: Method(**method) for label, method in content["methods"].items()}
             cells = dict(_cells(content["fingerprints"]))
-            return Plan(content["note"], methods, content["settings"], content["code"], cells)
+            return Plan(content["note"], methods, content["code"], cells)
         except _WRONG_SHAPE as error:
             raise UserError(f"{self.plan} is damaged: {error!r}") from error
 
@@ -131,7 +130,7 @@ class Store:
         records = self._read(path) | {cell.stage: record}
         order = sorted(records, key=lambda stage: (len(stage), stage))
         names = {"task": cell.task, "method": cell.method, "seed": cell.seed}
-        cells = {stage: stated(records[stage]) for stage in order}
+        cells = {stage: _stated(records[stage]) for stage in order}
         write_json(path, {"format": FORMAT, **names, "cells": cells})
 
     def _file(self, cell: Cell) -> Path:
@@ -148,7 +147,7 @@ class Store:
             raise UserError(f"{path} is damaged: {error!r}") from error
 
 
-def stated(record: Record) -> dict[str, Any]:
+def _stated(record: Record) -> dict[str, Any]:
     """Its fields, less those at their defaults."""
     blank = asdict(Record(""))
     return {name: value for name, value in asdict(record).items() if value != blank[name]}
@@ -160,11 +159,6 @@ def slug(label: str) -> str:
     if re.fullmatch(r"[a-z0-9_]{1,40}", label):
         return label
     return f"{plain}-{hashlib.sha256(label.encode()).hexdigest()[:8]}".lstrip("-")
-
-
-def without_paths(text: str) -> str:
-    """With each absolute path cut down to its last part."""
-    return re.sub(r"(?<![\w./)\]-])~?/(?:[^\s/'\"]+/)+", "", text)
 
 
 def _cells(tree: dict[str, Any]) -> Iterator[tuple[Cell, str]]:

@@ -1,24 +1,31 @@
-"""Each job in a process of its own, so that a crash or a leak ends with it."""
+"""Each job in a process of its own, so that a crash or a leak ends with it.
+
+A pool of threads watches the processes. A `ProcessPoolExecutor` would lose every job to one crash,
+and cannot ask a worker to save and stop.
+"""
 
 import multiprocessing
 import os
 import sys
-from collections import deque
+import threading
 from collections.abc import Iterator, Sequence
+from concurrent.futures import FIRST_EXCEPTION, CancelledError, ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from multiprocessing.connection import Connection, wait
+from multiprocessing import connection
+from queue import SimpleQueue
 from typing import Any
 
 from pgo2_lightning.benchmark.jobs import Job
 from pgo2_lightning.benchmark.records import FAILED, Record
-from pgo2_lightning.benchmark.schedule import Listener, Schedule
+from pgo2_lightning.benchmark.schedule import Batch, Listener
 from pgo2_lightning.errors import UserError
 from pgo2_lightning.runs.config import TrainerConfig
 
 Lane = dict[str, str]  # one worker's environment variables
 
 _SECONDS_TO_SAVE = 60
+_REAPING = threading.Lock()  # starting a process reads the others' exit codes, which come only once
 
 
 def lanes(trainers: Sequence[TrainerConfig], workers: int | None) -> list[Lane]:
@@ -38,51 +45,57 @@ def lanes(trainers: Sequence[TrainerConfig], workers: int | None) -> list[Lane]:
     return [{}] * (workers or max(1, cores // max(trainer.threads for trainer in trainers)))
 
 
-def work_through(schedule: Schedule, free: list[Lane], listener: Listener) -> None:
+def work_through(batches: list[Batch], lanes: list[Lane], listener: Listener) -> None:
     """However this ends, the workers have saved and gone."""
-    waiting, free = deque(schedule.begin()), list(free)
-    running: list[_Worker] = []
-    try:
-        while waiting or running:
-            while waiting and free:
-                running.append(_Worker(waiting.popleft(), free.pop()))
-            ready = wait([handle for worker in running for handle in worker.handles])
-            for worker in [w for w in running if set(w.handles) & set(ready)]:
-                record = worker.outcome()
-                running.remove(worker)
-                free.append(worker.lane)
-                # At the front, so that a benchmark that is stopped leaves whole runs.
-                waiting.extendleft(reversed(schedule.finish(worker.job, record)))
-                listener(worker.job, record)
-    finally:
-        _stop([worker.process for worker in running])
+    free, stop = SimpleQueue[Lane](), threading.Event()
+    for lane in lanes:
+        free.put(lane)
+
+    def work(batch: Batch) -> None:
+        lane = free.get()
+        try:
+            batch.work(lambda job: _measure(job, lane, stop), listener)
+        finally:
+            free.put(lane)
+
+    with _server_environment(), ThreadPoolExecutor(len(lanes)) as pool:
+        try:
+            waiting = {pool.submit(work, batch) for batch in batches}
+            while waiting:  # on Windows, Ctrl-C cannot break an endless wait
+                ended, waiting = wait(waiting, 1, FIRST_EXCEPTION)
+                for future in ended:
+                    future.result()
+        finally:
+            stop.set()
+            pool.shutdown(cancel_futures=True)
 
 
-class _Worker:
-    def __init__(self, job: Job, lane: Lane) -> None:
-        self.job, self.lane = job, lane
-        job.log.parent.mkdir(parents=True, exist_ok=True)
-        context = _context()
-        self.answer, sender = context.Pipe(duplex=False)
-        with _server_environment(), sender:
-            arguments = replace(job, dependents=[]), os.environ | lane, sender
-            self.process = context.Process(target=_serve, args=arguments)
-            self.process.start()
-        self.handles: tuple[Any, ...] = self.answer, self.process.sentinel
-
-    def outcome(self) -> Record:
-        record = None
-        with suppress(EOFError), self.answer:
-            record = self.answer.recv() if self.answer.poll() else None
-        self.process.join(_SECONDS_TO_SAVE)
-        _stop([self.process])
-        if record is None:
-            status = self.process.exitcode or 0
-            how = f"was killed by signal {-status}" if status < 0 else f"ended with status {status}"
-            hint = ", perhaps for want of memory" if status == -9 else ""
-            record = Record(FAILED, reason=f"Its process {how}{hint}.")
-        log = "/".join(self.job.log.parts[-3:])
-        return replace(record, log=log) if record.status == FAILED else record
+def _measure(job: Job, lane: Lane, stop: threading.Event) -> Record:
+    job.log.parent.mkdir(parents=True, exist_ok=True)
+    context, record = _context(), None
+    answer, sender = context.Pipe(duplex=False)
+    arguments = replace(job, dependents=[]), os.environ | lane, sender
+    process = context.Process(target=_serve, args=arguments)
+    with _REAPING, sender:
+        process.start()
+    while not stop.is_set() and not connection.wait([answer, process.sentinel], 0.2):
+        pass
+    with suppress(EOFError), answer:
+        record = answer.recv() if answer.poll() else None
+    if stop.is_set():
+        process.terminate()  # a run takes this as a request to save and stop
+    if not connection.wait([process.sentinel], _SECONDS_TO_SAVE):
+        process.kill()
+    with _REAPING:
+        process.join()
+    if record is None and stop.is_set():
+        raise CancelledError
+    if record is None:
+        status = process.exitcode
+        how = f"was killed by signal {-status}" if status < 0 else f"ended with status {status}"
+        hint = ", perhaps for want of memory" if status == -9 else ""
+        record = Record(FAILED, reason=f"Its process {how}{hint}.")
+    return replace(record, log="/".join(job.log.parts[-3:])) if record.status == FAILED else record
 
 
 def _context() -> Any:
@@ -94,7 +107,7 @@ def _context() -> Any:
     return context
 
 
-def _serve(job: Job, environment: dict[str, str], answer: Connection) -> None:
+def _serve(job: Job, environment: dict[str, str], answer: connection.Connection) -> None:
     os.environ.update(environment)
     with job.log.open("ab") as log:
         os.dup2(log.fileno(), 1)
@@ -102,18 +115,6 @@ def _serve(job: Job, environment: dict[str, str], answer: Connection) -> None:
     from pgo2_lightning.benchmark.measuring import carry_out
 
     answer.send(carry_out(job))
-
-
-def _stop(processes: list[Any]) -> None:
-    try:
-        for process in processes:
-            process.terminate()  # a run takes this as a request to save and stop
-        for process in processes:
-            process.join(_SECONDS_TO_SAVE)
-    finally:
-        for process in processes:
-            process.kill()
-            process.join()
 
 
 @contextmanager

@@ -14,6 +14,7 @@ import argparse
 import signal
 import sys
 from collections import Counter
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -22,8 +23,9 @@ from pgo2_lightning.errors import UserError
 
 if TYPE_CHECKING:
     from pgo2_lightning.benchmark.grid import Grid
-    from pgo2_lightning.benchmark.jobs import Job, Work
+    from pgo2_lightning.benchmark.jobs import Job
     from pgo2_lightning.benchmark.records import Record, Store
+    from pgo2_lightning.benchmark.schedule import Batch
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -39,7 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--out", type=Path, metavar="FOLDER", help="results and report (runs/benchmark-GRID)")
     add("--runs", type=Path, metavar="FOLDER", help="the run folders (OUT/runs)")
     add("--conf", type=Path, metavar="FOLDER", help="apply its config.yaml and experiment/")
-    add("--workers", type=int, metavar="N", help="cells at once (one for each core or GPU)")
+    add("--workers", type=int, metavar="N", help="runs at once (one for each core or GPU)")
     add("--launcher", choices=("slurm", "local"), help="submit the runs through submitit")
     add("--launch", metavar="KEY=VALUE", help="one of submitit's parameters", **many)
     add("--any-code", action="store_true", help="keep results from other versions of this package")
@@ -57,23 +59,24 @@ def run(arguments: argparse.Namespace) -> int:
         return _report(Store(arguments.report.expanduser()))
 
     from pgo2_lightning.benchmark.jobs import lay_out
-    from pgo2_lightning.benchmark.schedule import Schedule
+    from pgo2_lightning.benchmark.schedule import Batch
     from pgo2_lightning.runs.compose import parse
 
     name, grid = _grid(arguments)
     out = (arguments.out or Path("runs") / f"benchmark-{name}".rstrip("-")).expanduser()
     runs = (arguments.runs or out / "runs").expanduser().absolute()
     (overrides,) = parse([word for word in arguments.settings if "=" in word])
-    work = lay_out(grid, overrides, arguments.conf, runs, arguments.any_code)
+    plan, roots = lay_out(grid, overrides, arguments.conf, runs, arguments.any_code)
     store = Store(out.absolute())
-    left, count = Schedule(work.jobs, work.plan, store).left(), len(work.plan.fingerprints)
-    offline = sum(job.trains for job in set(left) & set(work.jobs))
+    batches = [Batch(root, plan, store) for root in roots]
+    left, count = {job for batch in batches for job in batch.left()}, len(plan.fingerprints)
+    offline = sum(job.trains for job in left & set(roots))
     print(f"{count:,} cells. {len(left):,} jobs to run, of which {offline:,} train offline.")
     if arguments.dry_run:
         return 0
     previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
-        _fill(work, store, runs, arguments)
+        _fill(batches, left, store.claimed(plan, runs), runs, arguments)
     except (KeyboardInterrupt, SystemExit):
         print("Stopped. The same command goes on from here.", file=sys.stderr)
         raise
@@ -106,24 +109,30 @@ def _grid(arguments: argparse.Namespace) -> tuple[str, "Grid"]:
     return Path(names[0]).stem if names else "", replace(grid, **changes)
 
 
-def _fill(work: "Work", store: "Store", runs: Path, arguments: argparse.Namespace) -> None:
+def _fill(
+    batches: list["Batch"],
+    left: set["Job"],
+    claim: AbstractContextManager,
+    runs: Path,
+    arguments: argparse.Namespace,
+) -> None:
     from pgo2_lightning.benchmark import cluster, workers
-    from pgo2_lightning.benchmark.schedule import Schedule
+    from pgo2_lightning.benchmark.records import DONE
 
+    def show(job: "Job", record: "Record") -> None:
+        left.difference_update([job] if record.status == DONE else [job, *job.dependents])
+        print(f"[{len(left)} left] {_line(job, record)}\n", end="", flush=True)  # in one write
+
+    trainers = [batch.root.config.trainer for batch in batches]
     if arguments.launcher:
         given = {"slurm_array_parallelism": arguments.workers} | _launch(arguments.launch)
-        executor = cluster.make_executor(arguments.launcher, given, work, runs)
-        with store.claimed(work.plan, runs):
-            cluster.submit(executor, work, store, lambda *ended: print(_line(*ended), flush=True))
-        return
-    lanes = workers.lanes([job.config.trainer for job in work.jobs], arguments.workers)
-    with store.claimed(work.plan, runs):
-        schedule = Schedule(work.jobs, work.plan, store)
-
-        def show(job: "Job", record: "Record") -> None:
-            print(f"[{len(schedule.left())} left] {_line(job, record)}", flush=True)
-
-        workers.work_through(schedule, lanes, show)
+        executor = cluster.make_executor(arguments.launcher, given, trainers, runs)
+        with claim:
+            cluster.submit(executor, batches, show)
+    else:
+        lanes = workers.lanes(trainers, arguments.workers)
+        with claim:
+            workers.work_through(batches, lanes, show)
 
 
 def _launch(words: list[str]) -> dict[str, Any]:
@@ -143,20 +152,20 @@ def _line(job: "Job", record: "Record") -> str:
 
     if record.status != DONE:
         return f"{job.cells[0]}: {record.status}. {record.reason}"
-    figures = next(iter(record.starts.values()), {})
-    unit = next((unit for unit in ("score", "return") if figures.get(unit) is not None), None)
-    headline = f": {unit} {figures[unit]:.1f}" if unit else ""
+    metrics = next(iter(record.starts.values()), {})
+    unit = next((unit for unit in ("score", "return") if metrics.get(unit) is not None), None)
+    headline = f": {unit} {metrics[unit]:.1f}" if unit else ""
     return f"{job.cells[0]}{headline} ({record.cpu_seconds:.0f} s)"
 
 
 def _report(store: "Store") -> int:
     from pgo2_lightning.benchmark.records import FAILED, MISSING
     from pgo2_lightning.benchmark.report.page import write_report
-    from pgo2_lightning.benchmark.report.results import Results
+    from pgo2_lightning.benchmark.report.results import Results, cell_table
 
-    results = Results.read(store)
-    page = write_report(results, store.report)
-    counts = Counter(record.status for record in results.records.values())
+    plan = store.read_plan()
+    page = write_report(Results(cell_table(store)), store.report, plan.note)
+    counts = Counter(record.status for record in store.current(plan).values())
     print(f"Cells: {', '.join(f'{n:,} {status}' for status, n in counts.most_common())}.")
     print(f"Report: {page}")
     return int(bool(counts[FAILED] or counts[MISSING]))

@@ -25,7 +25,7 @@ settings:
   evaluation: {max_starts: 2, max_steps: 10}
 """
 MINE = """
-import os, pathlib, signal
+import os, pathlib, signal, time
 from pgo2_lightning.algorithms.bc import BC
 
 class Mine(BC):
@@ -40,7 +40,10 @@ class Mine(BC):
                 raise RuntimeError("out of luck")
             if action == "kill all":
                 os.killpg(0, signal.SIGKILL)
-            os.kill(os.getpid(), signal.SIGKILL)
+            if action == "kill":
+                os.kill(os.getpid(), signal.SIGKILL)
+            os.kill(os.getpgid(0), signal.SIGTERM)  # the command, which leads the group
+            time.sleep(3)
         return super().update(batch, noise, step)
 """
 
@@ -59,7 +62,7 @@ class Bench:
         return subprocess.run(
             [*command, "--out", "out", "--workers", "2"],
             cwd=self.path,
-            env=os.environ | {"PYTHONPATH": str(self.path)},
+            env=os.environ | {"PYTHONPATH": os.pathsep.join([str(self.path), *sys.path])},
             capture_output=True,
             text=True,
             timeout=600,

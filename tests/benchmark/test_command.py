@@ -1,8 +1,8 @@
 import csv
 import json
 import shutil
+import signal
 from contextlib import chdir
-from dataclasses import replace
 
 import pytest
 import torch
@@ -10,7 +10,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from pgo2_lightning.benchmark.records import Store
 from pgo2_lightning.benchmark.report.figures import scores_figure
-from pgo2_lightning.benchmark.report.results import Results
+from pgo2_lightning.benchmark.report.page import write_report
+from pgo2_lightning.benchmark.report.results import Results, cell_table
 from pgo2_lightning.cli.main import main
 
 MINE = "=1+1 | <b>_&"
@@ -97,10 +98,21 @@ def test_the_tables_hold_the_cells_means_under_each_protocol(whole):
 
 
 def test_scores_that_are_all_zero_get_a_plain_axis(whole):
-    found, zero = Results.read(Store(whole.out)), {"unseen": {"score": 0.0, "return": 0.0}}
-    records = {cell: replace(record, starts=zero) for cell, record in found.records.items()}
-    low, high = scores_figure(Results(found.plan, records)).axes[0].get_xlim()
+    cells = cell_table(Store(whole.out)).assign(score=0.0)
+    low, high = scores_figure(Results(cells)).axes[0].get_xlim()
     assert low < -0.01 and high > 0.01
+
+
+def test_a_task_without_scores_is_reported_in_returns(whole, tmp_path):
+    cells = cell_table(Store(whole.out)).assign(score=float("nan"))
+    cells["return"] /= 1000
+    write_report(Results(cells), tmp_path / "report")
+    expected = cells.query("method == 'bc' and budget == 0 and starts == 'unseen'")["return"].mean()
+    found = table(tmp_path, "table1")[1]["gridworld (return), unseen"]
+    assert float(found) == pytest.approx(expected)
+    page = (tmp_path / "report" / "report.md").read_text(encoding="utf-8")
+    shown = page.partition("| bc | 0 | ")[2].split()[0].replace("−", "-")
+    assert float(shown) == pytest.approx(expected, rel=0.02)
 
 
 def test_an_empty_grid_is_refused(bench, capsys):
@@ -148,6 +160,17 @@ def test_it_survives_failures_and_a_kill_and_ends_as_an_unbroken_run_does(whole,
     assert bench.run(*arguments).returncode == 0
     assert bench.cells() == {key: whole.cells()[key] for key in bench.cells()}
     assert not (bench.out / "report" / "absent.csv").exists()
+
+
+@pytest.mark.slow
+def test_asked_to_stop_it_saves_and_goes_on_from_there(whole, bench):
+    (bench.path / "at-100-9").write_text("stop")
+    stopped = bench.run(*FEW, "--seeds", "100")
+    assert stopped.returncode == 128 + signal.SIGTERM and "Stopped" in stopped.stderr
+    assert (MINE, 100, "m0") not in bench.cells()
+    assert bench.run(*FEW, "--seeds", "100").returncode == 0
+    assert bench.updates().count("100 0") == 1
+    assert bench.cells() == {key: whole.cells()[key] for key in bench.cells()}
 
 
 @pytest.mark.slow

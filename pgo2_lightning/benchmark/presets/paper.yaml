@@ -3,7 +3,10 @@ note: >-
   The paper's comparison. The logs are this project's own, so the paper's Table 1 is context for
   these scores, and no like-for-like result.
 
-# A baseline's settings on a task come from benchmarks/tuning/, as docs/comparison.md describes.
+# A baseline's settings on a task were picked by score from up to five candidates, on seed 200 alone.
+# The grid's candidates had 8,000 updates. On the power system CQL and PLOFF train for longer than
+# theirs did, and elsewhere O²RL takes CQL's settings. pgo2_paper is not tuned: it gets PGO²'s updates.
+# At its default β PLOFF learns nothing on Breakout, whose distances leave its bonus almost flat.
 tasks: [gridworld, maze2d, walker2d, breakout, power]
 methods:
   pgo2: {}

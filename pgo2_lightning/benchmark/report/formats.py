@@ -1,15 +1,14 @@
 """One table as Markdown, CSV and LaTeX. A user's label stays text in each."""
 
-import csv
-import io
 import re
-from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import pandas as pd
 
 from pgo2_lightning.evaluation.statistics import Summary
 
-MARKS = {"†": "its learning curve is still climbing", "‡": "its curve has too few points to tell"}
-_TEX = {
+_MARKS = {"†": "its learning curve is still climbing", "‡": "its curve has too few points to tell"}
+_TEX = {  # pandas' own escaping covers neither the brackets nor our symbols
     **{sign: f"\\{sign}" for sign in "&%$#_{}"},
     **{sign: f"{{{sign}}}" for sign in "[]*"},  # after a row's end, these would be its options
     **{sign: f"${sign}$" for sign in "<>|"},
@@ -27,13 +26,15 @@ class Quantity(NamedTuple):
     remark: str = ""
     decimals: int = 1
 
+    def __str__(self) -> str:
+        value, *ends = (number(x, self.decimals) for x in self.summary if x is not None)
+        return f"{value}{f' [{ends[0]}, {ends[1]}]' if ends else ''} {self.remark}".rstrip()
 
-Item = str | int | float | Quantity | None
+
+Item = str | int | Quantity | None
 
 
-@dataclass(frozen=True)
-class Table:
-    name: str  # of its files
+class Table(NamedTuple):
     title: str
     caption: str
     header: list[str]
@@ -42,23 +43,21 @@ class Table:
 
     def legend(self) -> str:
         remarks = "".join(i.remark for row in self.rows for i in row if isinstance(i, Quantity))
-        notes = [f"{mark}: {meaning}." for mark, meaning in MARKS.items() if mark in remarks]
+        notes = [f"{mark}: {meaning}." for mark, meaning in _MARKS.items() if mark in remarks]
         return " ".join([self.caption, *notes])
 
-
-def shown(item: Item) -> str:
-    if isinstance(item, Quantity):
-        value, low, high = item.summary
-        text = _number(value, item.decimals)
-        if low is not None and high is not None:
-            text += f" [{_number(low, item.decimals)}, {_number(high, item.decimals)}]"
-        return f"{text} {item.remark}".rstrip()
-    if isinstance(item, int | float):
-        return _number(item, int(isinstance(item, float)))
-    return item or ""
+    def frame(self) -> pd.DataFrame:
+        """A column of intervals becomes four: the value, low, high and a note."""
+        columns: dict[str, Any] = {}
+        for name, items in zip(self.header, zip(*self.rows, strict=True), strict=True):
+            columns[name] = items
+            if any(isinstance(item, Quantity) for item in items):
+                names = (name + part for part in ("", " low", " high", " note"))
+                columns |= zip(names, zip(*map(_fields, items), strict=True), strict=True)
+        return pd.DataFrame(columns).convert_dtypes()
 
 
-def _number(value: float, decimals: int) -> str:
+def number(value: float, decimals: int = 0) -> str:
     return f"{value:z,.{decimals}f}".replace("-", "−")
 
 
@@ -69,64 +68,34 @@ def markdown_text(text: str) -> str:
 
 def to_markdown(table: Table) -> str:
     rule = ["---"] * table.labels + ["--:"] * (len(table.header) - table.labels)
-    body = [
-        [markdown_text(item) if isinstance(item, str) else shown(item) for item in row]
-        for row in table.rows
-    ]
-    rows = [list(map(markdown_text, table.header)), rule, *body]
-    return "".join(f"| {' | '.join(row)} |\n" for row in rows)
+    header, *body = (
+        [markdown_text(item) if isinstance(item, str) else _shown(item) for item in row]
+        for row in [table.header, *table.rows]
+    )
+    return "".join(f"| {' | '.join(row)} |\n" for row in [header, rule, *body])
 
 
 def to_latex(table: Table) -> str:
-    def line(items: list) -> str:
-        return " & ".join(_tex(shown(item)) for item in items) + r" \\"
-
-    columns = "l" * table.labels + "r" * (len(table.header) - table.labels)
-    lines = [
-        r"% Needs \usepackage{booktabs}",
-        f"% {table.title}. {table.legend()}",
-        rf"\begin{{tabular}}{{{columns}}}",
-        r"\toprule",
-        line(table.header),
-        r"\midrule",
-        *map(line, table.rows),
-        r"\bottomrule",
-        r"\end{tabular}",
-    ]
-    return "\n".join(lines) + "\n"
+    escapes = str.maketrans(_TEX)
+    header, *body = (
+        [_shown(item).translate(escapes) for item in row] for row in [table.header, *table.rows]
+    )
+    columns = "l" * table.labels + "r" * (len(header) - table.labels)
+    tabular = pd.DataFrame(body, columns=header).to_latex(index=False, column_format=columns)
+    return f"% Needs \\usepackage{{booktabs}}\n% {table.title}. {table.legend()}\n{tabular}"
 
 
-def _tex(text: str) -> str:
-    return "".join(_TEX.get(sign, sign) for sign in text)
+def to_csv(frame: pd.DataFrame) -> str:
+    """A spreadsheet would run text that begins like a formula, so such text gets a quote."""
+    formula = re.compile(r"^(\s*[-=+@])")
+    inert = frame.replace(formula, r"'\1", regex=True)
+    header = [formula.sub(r"'\1", name) for name in frame.columns]
+    return inert.to_csv(header=header, index=False, float_format="%.7g", lineterminator="\n")
 
 
-def to_csv(table: Table) -> str:
-    """A column of intervals becomes four: the value, low, high and a note."""
-    wide = [any(isinstance(i, Quantity) for i in items) for items in zip(*table.rows, strict=True)]
-    wide = wide or [False] * len(table.header)
-    header = [
-        name + part
-        for name, split in zip(table.header, wide, strict=True)
-        for part in (("", " low", " high", " note") if split else ("",))
-    ]
-    rows = [
-        [field for item, split in zip(row, wide, strict=True) for field in _fields(item, split)]
-        for row in table.rows
-    ]
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerows([_inert(field) for field in row] for row in [header, *rows])
-    return text.getvalue()
+def _shown(item: Item) -> str:
+    return number(item) if isinstance(item, int) else str(item or "")
 
 
-def _fields(item: Item, split: bool) -> list:
-    if isinstance(item, Quantity):
-        return [*item.summary, item.remark]
-    return [None, None, None, item] if split else [item]
-
-
-def _inert(field: Item) -> Item:
-    """A spreadsheet would run text that begins like a formula."""
-    if isinstance(field, str) and field.lstrip().startswith(("=", "+", "-", "@")):
-        return f"'{field}"
-    return float(f"{field:.7g}") if isinstance(field, float) else field
+def _fields(item: Item) -> list[Any]:
+    return [*item.summary, item.remark] if isinstance(item, Quantity) else [None, None, None, item]

@@ -1,5 +1,6 @@
 """The paper's figure 2: where each method's policy goes from the grid world's unseen starts."""
 
+import json
 from math import ceil
 from typing import Any
 
@@ -21,13 +22,13 @@ _BLOCK: dict[str, Any] = {"color": "#cc00aa", "lw": 1.5, "ls": "--"}
 
 def visits_figure(results: Results) -> Figure | None:
     """Under figure 3's protocol, on the first grid task and the first seed that has a map."""
-    panels: dict[tuple[str, int], dict[str, dict[str, Any]]] = {}
+    panels: dict[tuple[str, Any], dict[str, dict[str, Any]]] = {}
     for task in results.tasks:
         for method in results.methods:
             budget = results.budget_as_trained(method)
-            for seed, record in results.done(task, method, budget).items():
-                if record.visits:
-                    panels.setdefault((task, seed), {})[method] = record.visits
+            for seed, visits in results.done(task, method, budget)["visits"].items():
+                if visits:
+                    panels.setdefault((task, seed), {})[method] = json.loads(visits)
     if not panels:
         return None
     task, seed = min(panels, key=lambda key: (results.tasks.index(key[0]), key[1]))

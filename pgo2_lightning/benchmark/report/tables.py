@@ -1,217 +1,200 @@
 """What each table holds."""
 
-from collections import defaultdict
 from itertools import product
 
 import numpy as np
+import pandas as pd
 
-from pgo2_lightning.benchmark.records import CONTROLLERS, DONE, Cell, Record
-from pgo2_lightning.benchmark.report.comparison import mark, protocols, standings
+from pgo2_lightning.benchmark.records import DONE
 from pgo2_lightning.benchmark.report.formats import Item, Quantity, Table
-from pgo2_lightning.benchmark.report.results import Results, Sample
-from pgo2_lightning.evaluation.statistics import Summary
-
-Column = tuple[str, str | None]  # a task, and a set of its starts
+from pgo2_lightning.benchmark.report.results import ABLATION, CONTROLLER, Results, mean_of
+from pgo2_lightning.evaluation import statistics
 
 
 def table1(results: Results) -> Table:
     title = f"Table 1: every method goes on training, M = {results.largest}"
-    budgets = dict.fromkeys(results.methods, results.largest)
-    return _scores(results, "table1", title, _headlines(results), budgets)
-
-
-def as_trained(results: Results) -> Table:
-    title = f"Offline baselines as trained, the others at M = {results.middle}"
-    columns = _headlines(results) if results.largest else []
-    budgets = {method: results.budget_as_trained(method) for method in results.methods}
-    return _scores(results, "as_trained", title, columns, budgets)
+    return _scores(results, title, slice(1), dict.fromkeys(results.methods, results.largest))
 
 
 def other_starts(results: Results) -> Table:
     title = f"Table 1, from the other starts, M = {results.largest}"
-    columns: list[Column] = [(t, name) for t, sets in results.sets.items() for name in sets[1:]]
-    budgets = dict.fromkeys(results.methods, results.largest)
-    return _scores(results, "other_starts", title, columns, budgets)
+    return _scores(results, title, slice(1, None), dict.fromkeys(results.methods, results.largest))
 
 
-def _headlines(results: Results) -> list[Column]:
-    return [(task, next(iter(sets), None)) for task, sets in results.sets.items()]
+def as_trained(results: Results) -> Table:
+    title = f"Offline baselines as trained, the others at M = {results.middle}"
+    budgets = {method: results.budget_as_trained(method) for method in results.methods}
+    return _scores(results, title, slice(1 if results.largest else 0), budgets)
 
 
-def _scores(
-    results: Results, name: str, title: str, columns: list[Column], budgets: dict[str, int]
-) -> Table:
+def _scores(results: Results, title: str, sets: slice, budgets: dict[str, int]) -> Table:
+    columns = [(t, starts) for t in results.tasks for starts in (results.sets[t] or [""])[sets]]
     rows: list[list[Item]] = []
     for method, budget in budgets.items():
-        asks = any(results.asks(task, method) for task in results.tasks)
-        samples = [(t, results.sample(t, method, budget, starts=starts)) for t, starts in columns]
-        rows.append([method, budget * asks, *(_mean(results, t, s, method) for t, s in samples)])
-    fixed = [(task, results.controllers(task, starts)) for task, starts in columns]
-    for label in dict.fromkeys(label for _, samples in fixed for label in samples):
-        means = [_mean(results, task, samples.get(label, Sample({}))) for task, samples in fixed]
-        rows.append([f"{label} (controller)", None, *means])
+        asks = any((task, method) in results.asking for task in results.tasks)
+        means = [_stage(results, task, method, budget, starts=starts) for task, starts in columns]
+        rows.append([method, budget * asks, *means])
+    for label in results.with_role(CONTROLLER):
+        means = [_mean(results, t, results.sample(t, label, 0, starts=s)) for t, s in columns]
+        if any(means):
+            rows.append([label, None, *means])
     names = [_named(results, task) + f", {starts}" * bool(starts) for task, starts in columns]
     caption = "Mean over seeds. A controller is one of the task's own policies, and is not trained."
-    return Table(name, title, caption, ["Method", "Queries", *names], rows if columns else [])
+    return Table(title, caption, ["Method", "Queries", *names], rows if columns else [])
 
 
 def aggregates(results: Results) -> Table:
-    rows: list[list[Item]] = []
-    for protocol, budgets in protocols(results).items():
-        for s in standings(results, budgets):
-            remark = f"{s.mark}{'' if s.complete else ' (seeds are lacking)'}".strip()
-            figures = [
-                s.iqm and Quantity(s.iqm, remark),
-                s.first_iqm and Quantity(s.first_iqm),
-                s.improvement and Quantity(s.improvement, remark, decimals=2),
-            ]
-            rows.append([protocol, s.method, s.tasks, *figures])
-    first = results.methods[0]
+    protocols = {
+        f"M = {results.middle}, offline baselines as trained": results.budget_as_trained,
+        f"M = {results.largest}, every method goes on training": lambda _: results.largest,
+    }
+    first, rows = results.methods[0], list[list[Item]]()
+    for protocol, budget in (protocols if results.largest else {"M = 0": lambda _: 0}).items():
+        for method in results.methods:
+            if standing := _standing(results, (first, budget(first)), (method, budget(method))):
+                rows.append([protocol, method, *standing])
     header = ["Protocol", "Method", "Tasks", "IQM", f"{first}'s IQM there", f"P({first} is better)"]
     caption = (
         "The interquartile mean of scores over seeds and the tasks that a method has run, and the "
         "probability that a run of the first method beats one of its runs."
     )
-    return Table("aggregates", "Over all tasks", caption, header, rows, labels=2)
+    return Table("Over all tasks", caption, header, rows, labels=2)
+
+
+def _standing(results: Results, first: tuple[str, int], other: tuple[str, int]) -> list[Item]:
+    """Of two methods, each with its budget, over the tasks that the second has run."""
+    tasks = [task for task in results.tasks if len(results.sample(task, *other))]
+    ours, theirs = ([results.sample(t, *side).to_numpy() for t in tasks] for side in (first, other))
+    lacking = any(results.lack(task, *side) for task in tasks for side in (first, other))
+    remark = f"{results.mark(other[0], *tasks)}{' (seeds are lacking)' * lacking}".strip()
+
+    def iqm(strata: list[np.ndarray], remark: str = "") -> Item:
+        scored = [s for t, s in zip(tasks, strata, strict=True) if results.units[t] == "score"]
+        if not scored:
+            return None
+        return Quantity(statistics.summarise(statistics.interquartile_mean, scored), remark)
+
+    if not tasks:
+        return []
+    if first == other or not all(map(len, ours)):
+        return [len(tasks), iqm(theirs, remark), None, None]
+    better = Quantity(statistics.summarise_improvement(ours, theirs), remark, decimals=2)
+    return [len(tasks), iqm(theirs, remark), iqm(ours), better]
 
 
 def by_budget(results: Results) -> Table:
     rows: list[list[Item]] = []
     for task, method in product(results.tasks, results.methods):
-        arms = ["queries", *["control"] * results.has_control]
-        if not results.largest or not results.sample(task, method, 0):
+        if not results.largest or results.done(task, method, 0).empty:
             continue
-        for arm in arms if results.asks(task, method) else ["none"]:
+        arms = ["queries", *["control"] * results.has_control]
+        for arm in arms if (task, method) in results.asking else ["none"]:
             stages = [(m, arm == "control" and m > 0) for m in results.budgets]
-            means = [_mean(results, task, results.sample(task, method, *s), method) for s in stages]
+            means = [_stage(results, task, method, *stage) for stage in stages]
             rows.append([_named(results, task), method, arm, *means])
     header = ["Task", "Method", "New data", *(f"M = {budget}" for budget in results.budgets)]
     caption = "The control makes the same updates on logged rows, and spends no query."
-    return Table("budgets", "Each budget, beside its control", caption, header, rows, labels=3)
+    return Table("Each budget, beside its control", caption, header, rows, labels=3)
 
 
 def gains(results: Results) -> Table:
     rows: list[list[Item]] = []
     budget = results.largest
     for task, method in product(results.tasks, results.methods):
-        done = results.done(task, method, budget)
-        declined = f"{sum(record.accepted is False for record in done.values())} of {len(done)}"
-        for starts in results.sets[task] if done and results.asks(task, method) else []:
+        accepted = results.done(task, method, budget)["accepted"]
+        if accepted.empty or (task, method) not in results.asking:
+            continue
+        declined = f"{(accepted == 0).sum()} of {len(accepted)}"
+        for starts in results.sets[task]:
             after, before, control = (
                 results.sample(task, method, *stage, starts=starts)
                 for stage in ((budget, False), (0, False), (budget, True))
             )
-            gain = after - before
-            worst = (
-                Quantity(Summary(gain.values.min()), "", _decimals(results, task)) if gain else None
-            )
-            means = [_mean(results, task, sample) for sample in (gain, after - control)]
+            means = [_mean(results, task, after - other) for other in (before, control)]
+            means[1] = means[1] or results.lack(task, method, budget, control=True)
+            worst = Quantity(statistics.Summary((after - before).min()), "", _digits(results, task))
             rows.append([_named(results, task), method, starts, *means, worst, declined])
-    header = [
-        "Task",
-        "Method",
-        "Starts",
-        "Over M = 0",
-        "Over the control",
-        "Worst seed",
-        "Declined",
-    ]
+    header = ["Task", "Method", "Starts", "Over M = 0", "Over the control"]
+    header += ["Worst seed", "Declined"]
     caption = (
         "Differences within each seed. The worst seed is against M = 0. "
         "A declined update leaves the offline policy."
     )
-    return Table("gains", f"What {budget} queries gain", caption, header, rows, labels=3)
+    return Table(f"What {budget} queries gain", caption, header, rows, labels=3)
 
 
 def ablations(results: Results) -> Table:
-    first, budget = results.methods[0], results.largest
+    first, budget, labels = results.methods[0], results.largest, results.with_role(ABLATION)
     rows: list[list[Item]] = []
-    for task, label in product(
-        results.tasks if results.ablations else [], [first, *results.ablations]
-    ):
-        if label not in results.plan.settings[task]:
-            continue
-        before, after = (results.sample(task, label, m) for m in (0, budget))
-        change = Sample({}) if label == first else after - results.sample(task, first, budget)
-        means = [_mean(results, task, sample, label) for sample in (before, after)]
-        rows.append([_named(results, task), label, *means, _mean(results, task, change)])
+    for task, label in product(results.tasks if labels else [], [first, *labels]):
+        means = [_stage(results, task, label, m) for m in (0, budget)]
+        change = results.sample(task, label, budget) - results.sample(task, first, budget)
+        if any(means):  # an ablation may keep to some tasks
+            less = None if label == first else _mean(results, task, change)
+            rows.append([_named(results, task), label, *means, less])
     header = ["Task", "Variant", "M = 0", f"M = {budget}", f"Less {first}'s"]
     caption = "The last column is the difference within each seed."
-    return Table("ablations", "Ablations", caption, header, rows, labels=2)
+    return Table("Ablations", caption, header, rows, labels=2)
 
 
 def cost(results: Results) -> Table:
     rows: list[list[Item]] = []
-    for task, method in product(results.tasks, results.methods + results.ablations):
-        offline, *online = ([*results.done(task, method, m).values()] for m in results.budgets)
-        if offline:
-            figures: list[Item] = [*_spent([offline]), None, None]
-            if results.asks(task, method) and online[-1]:
-                figures[2:] = _spent([phase for phase in online if phase])
-            rows.append([task, method, results.trend(task, method), *figures])
+    for task, method in product(results.tasks, results.methods + results.with_role(ABLATION)):
+        offline, *online = (results.done(task, method, m) for m in results.budgets)
+        if len(offline):
+            asked = (task, method) in results.asking and len(online[-1])
+            spent = [*_spent([offline]), *(_spent(online) if asked else [None, None])]
+            rows.append([task, method, results.trend(task, method), *spent])
     header = ["Task", "Method", "Curve", "Offline updates", "Offline CPU s"]
     header += ["Online updates", "Online CPU s"]
     caption = (
         f"Means over seeds. Online updates are those at M = {results.largest}, and their time is "
         "that of all budgets, since each goes on from the last. Times include evaluation."
     )
-    return Table("cost", "Updates and CPU time", caption, header, rows, labels=3)
+    return Table("Updates and CPU time", caption, header, rows, labels=3)
 
 
-def _spent(phases: list[list[Record]]) -> list[int]:
-    seconds = sum(np.mean([record.cpu_seconds for record in phase]) for phase in phases)
-    return [round(float(np.mean([record.updates for record in phases[-1]]))), round(seconds)]
+def _spent(phases: list[pd.DataFrame]) -> list[Item]:
+    seconds = np.nansum([phase["cpu_seconds"].mean() for phase in phases])
+    return [round(phases[-1]["updates"].mean()), round(seconds)]
 
 
 def absences(results: Results) -> Table:
-    groups: dict[tuple[str, ...], list[Cell]] = defaultdict(list)
-    for cell, record in results.records.items():
-        if record.status != DONE:
-            groups[cell.task, cell.method, record.status, record.reason].append(cell)
+    absent = results.cells[results.cells["status"] != DONE]
     rows: list[list[Item]] = []
-    for (task, method, status, reason), cells in groups.items():
-        seeds = ", ".join(map(str, sorted({cell.seed for cell in cells})))
-        log = results.records[cells[0]].log
-        rows.append([task, method or "controllers", status, seeds, reason, log, len(cells)])
+    for _, cells in absent.groupby(["task", "method", "status", "reason"], sort=False):
+        seeds, row = ", ".join(map(str, sorted(set(cells["seed"])))), cells.iloc[0]
+        rows.append([row.task, row.method, row.status, seeds, row.reason, row.log, len(cells)])
     header = ["Task", "Method", "Status", "Seeds", "Reason", "Log, among the runs", "Cells"]
     caption = "A missing cell has not run, or ran with other settings."
-    return Table("absent", "Cells with no result", caption, header, rows, labels=6)
+    return Table("Cells with no result", caption, header, rows, labels=6)
 
 
-def every_cell(results: Results) -> Table:
-    rows: list[list[Item]] = []
-    for cell, record in results.records.items():
-        named = record.controllers if cell.method == CONTROLLERS else {cell.method: record.starts}
-        stage: list[Item] = [cell.seed, cell.budget, int(cell.control), record.status]
-        accepted = None if record.accepted is None else int(record.accepted)
-        work: list[Item] = [record.queries, accepted, record.updates, record.cpu_seconds]
-        for label, measures in named.items():
-            name = label if cell.method else f"{label} (controller)"
-            for starts, figures in (measures or {"": {}}).items():
-                outcome = [starts, figures.get("return"), figures.get("score")]
-                rows.append([cell.task, name, *stage, *outcome, *work])
-    header = ["task", "method", "seed", "budget", "control", "status", "starts", "return", "score"]
-    header += ["queries", "accepted", "updates", "cpu_seconds"]
-    return Table("cells", "Every cell", "", header, rows)
+def _stage(
+    results: Results, task: str, method: str, budget: int, control: bool = False, starts: str = ""
+) -> Item:
+    """A method's mean at one budget, or why it has none."""
+    sample = results.sample(task, method, budget, control, starts)
+    mean = _mean(results, task, sample, results.mark(method, task))
+    return mean or results.lack(task, method, budget, control)
 
 
-def _mean(results: Results, task: str, sample: Sample, method: str | None = None) -> Item:
-    if not sample:
-        return sample.lack
-    remark = mark(results, [task], method) if method else ""
-    if len(sample.by_seed) < len(results.seeds):
-        remark += f" ({len(sample.by_seed)} of {len(results.seeds)} seeds)"
-    return Quantity(sample.summary(), remark.strip(), _decimals(results, task))
+def _mean(results: Results, task: str, sample: pd.Series, remark: str = "") -> Item:
+    """A difference of samples is taken seed by seed, since a seed fixes the log and the starts."""
+    if (sample := sample.dropna()).empty:
+        return None
+    if len(sample) < len(results.seeds):
+        remark += f" ({len(sample)} of {len(results.seeds)} seeds)"
+    return Quantity(mean_of(sample), remark.strip(), _digits(results, task))
 
 
 def _named(results: Results, task: str) -> str:
     return task if results.units[task] == "score" else f"{task} (return)"
 
 
-def _decimals(results: Results, task: str) -> int:
+def _digits(results: Results, task: str) -> int:
     """One decimal would show a task whose returns are small as all zeros."""
     if results.units[task] == "score":
         return 1
-    samples = [results.sample(task, method, 0) for method in results.methods]
-    largest = max((np.abs(sample.values).max() for sample in samples if sample), default=0)
-    return int(np.clip(2 - np.floor(np.log10(largest)), 0, 8)) if largest else 1
+    largest = pd.concat(results.sample(task, m, 0) for m in results.methods).abs().max()
+    return int(np.clip(2 - np.floor(np.log10(largest)), 0, 8)) if largest > 0 else 1
