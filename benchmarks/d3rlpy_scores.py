@@ -1,6 +1,6 @@
 """Each baseline beside d3rlpy's, at equal settings, on d3rlpy's Pendulum and CartPole logs.
 
-PGO2_TEST_DATA is as for real_logs.py. D3RLPY_PYTHON must name a Python that has d3rlpy 2.8.1.
+PGO2_TEST_DATA is as for plants.py. D3RLPY_PYTHON must name a Python that has d3rlpy 2.8.1.
 """
 
 import os
@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from cells import Cells, command_line, print_table, train
+from cells import Cells, command_line, listed, markdown, train
 from d3rlpy_client import ask_d3rlpy, handed_over
 
 LOGS = {
@@ -82,10 +82,9 @@ def main() -> None:
     cells, table = Cells("d3rlpy_scores", arguments), []
 
     def returns(side: str, measure: Callable, log: str, algo: str, seeds: list[int]) -> list[float]:
-        row = f"{log}, {algo}, {side}"
-        for seed in seeds:
-            cells.fill(row, seed, partial(measure, cells.work, log, algo, seed))
-        return [cells.read()[row][str(seed)]["return"] for seed in seeds]
+        case = f"{log}, {algo}, {side}"
+        run = partial(measure, cells.work, log, algo)
+        return [cells.fill(case, seed, partial(run, seed))["return"].item() for seed in seeds]
 
     for log, algo in ((log, algo) for log, algos in THEIRS.items() for algo in algos):
         seeds = sorted({*arguments.seeds, *MORE_SEEDS.get(algo, [])})
@@ -93,9 +92,9 @@ def main() -> None:
         overlap = max(map(min, both)) <= min(map(max, both))
         wanted = arguments.seeds if algo in ALSO_MIXED and log != "CartPole" else []
         mixed = returns("mixed", partial(ours, precision="bf16"), log, algo, wanted)
-        listed = [", ".join(map(str, side)) for side in (*both, mixed)]
-        table.append([log, algo, *listed[:2], "yes" if overlap else "no", listed[2]])
-    print_table(["Log", "Method", "Ours", "d3rlpy", "Ranges overlap", "Ours, mixed"], table)
+        sides = [listed(side, 1) for side in both]
+        table.append([log, algo, *sides, "yes" if overlap else "no", listed(mixed, 1)])
+    print(markdown(["Log", "Method", "Ours", "d3rlpy", "Ranges overlap", "Ours, mixed"], table))
 
 
 if __name__ == "__main__":

@@ -81,20 +81,6 @@ def score(given: dict[str, Any]) -> dict[str, Any]:
     return {"return": round(mean_return(algo, given["env_id"]), 1)}
 
 
-def race(given: dict[str, Any]) -> dict[str, Any]:
-    """CPU time to the first evaluation that reaches the goal. Evaluations are not counted."""
-    algo, buffer, seconds = scaled(given), replay_buffer(given["log"]), 0.0
-    fit(algo, buffer, 1)  # fits the scalers, and builds the networks
-    for steps in range(given["every"], given["steps"] + 1, given["every"]):
-        start = time.process_time()
-        for _ in range(given["every"]):
-            algo.update(buffer.sample_transition_batch(algo.batch_size))
-        seconds += time.process_time() - start
-        if mean_return(algo, given["env_id"]) >= given["goal"]:
-            return {"updates": steps, "seconds": round(seconds, 1)}
-    return {"updates": None, "seconds": round(seconds, 1)}
-
-
 def rate(given: dict[str, Any]) -> dict[str, Any]:
     algo, buffer = make(given), replay_buffer(given["log"])
     fit(algo, buffer, 4)
@@ -109,7 +95,7 @@ def main() -> None:
     torch.set_num_threads(1)
     for given in map(json.loads, sys.stdin):
         d3rlpy.seed(given["seed"])
-        work = {"score": score, "race": race, "rate": rate}[given["work"]]
+        work = {"score": score, "rate": rate}[given["work"]]
         print(json.dumps(work(given)), file=answers, flush=True)
 
 

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from cells import Cells, command_line, pgo2, print_table, train
+from cells import Cells, command_line, markdown, pgo2, train
 
 from pgo2_lightning.data.storage import open_log
 from pgo2_lightning.runs.export import _FORMATS
@@ -67,7 +67,7 @@ def latency(kind: str, path: Path, observations: np.ndarray) -> list[float]:
     return np.quantile(times, [0.5, 0.99]).round(2).tolist()
 
 
-def measure(work: Path, name: str, seed: int) -> dict[str, Any]:
+def measure(work: Path, name: str, seed: int) -> list[dict[str, Any]]:
     run = work / f"{name.partition(',')[0].lower()}-{seed}"
     log = LOGS[name](work=work, seed=seed)
     train(
@@ -78,30 +78,29 @@ def measure(work: Path, name: str, seed: int) -> dict[str, Any]:
         f"offline.steps={UPDATES}",
         "dynamics.policy_steps=0",
     )
-    figures = {}
+    rows = []
     for kind in FORMATS:
         out = run.with_suffix(f".{kind}")
         report = json.loads(pgo2("export", run, "--format", kind, "--out", out, "--json"))
         keys = "states", "largest_difference", "beyond_tolerance"
-        figures[kind] = {key: report[key] for key in keys} | {"bytes": out.stat().st_size}
-        figures[kind]["ms"] = latency(kind, out, open_log(run / "log.npz").observations)
-    return figures
+        row = {"format": kind, "bytes": out.stat().st_size} | {key: report[key] for key in keys}
+        median, slow = latency(kind, out, open_log(run / "log.npz").observations)
+        rows.append(row | {"median_ms": median, "p99_ms": slow})
+    return rows
 
 
 def main() -> None:
     arguments = command_line(__doc__, seeds=[0])
-    cells = Cells("export_match", arguments)
+    cells, table = Cells("export_match", arguments), []
     for name in LOGS:
         for seed in arguments.seeds:
-            cells.fill(name, seed, partial(measure, cells.work, name, seed))
-    print_table(
-        ["Policy", "Seed", *FORMATS, *(f"{kind} ms, median and 99%" for kind in FORMATS)],
-        [
-            [name, seed, *(f"{figures[kind]['largest_difference']:.2g}" for kind in FORMATS)]
-            + [", ".join(map(str, figures[kind]["ms"])) for kind in FORMATS]
-            for name, seeds in cells.read().items()
-            for seed, figures in seeds.items()
-        ],
+            for row in cells.fill(
+                name, seed, partial(measure, cells.work, name, seed)
+            ).itertuples():
+                difference = f"{row.largest_difference:.2g}"
+                table.append([name, seed, row.format, difference, row.median_ms, row.p99_ms])
+    print(
+        markdown(["Policy", "Seed", "Format", "Largest difference", "Median ms", "99% ms"], table)
     )
 
 

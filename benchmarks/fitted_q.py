@@ -14,7 +14,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from cells import Cells, command_line, print_table, train
+import pandas as pd
+from cells import Cells, command_line, markdown, train
 from scipy.stats import spearmanr
 
 from pgo2_lightning import load_policy
@@ -138,7 +139,7 @@ def true_value(step: Step, act: Act, starts: np.ndarray, seed: int) -> float:
     return float(total + GAMMA**STEPS / (1 - GAMMA) * rewards.sum()) / len(starts)
 
 
-def measure(work: Path, task: str, seed: int) -> dict[str, Any]:
+def measure(work: Path, task: str, seed: int) -> list[dict[str, Any]]:
     step, file, space = SYSTEMS[task]
     if file is None:
         path = write_tank_log(work / f"tanks-{seed}.npz", seed)
@@ -154,24 +155,23 @@ def measure(work: Path, task: str, seed: int) -> dict[str, Any]:
         np.testing.assert_allclose(after[going_on], log.next_observations[going_on], atol=1e-4)
         np.testing.assert_allclose(rewards, log.rewards, atol=1e-4)
 
-    evaluation, figures = FittedQ(log, trained.units.space, GAMMA, seed), {}
+    evaluation, rows = FittedQ(log, trained.units.space, GAMMA, seed), []
     for name, act in {"PGO²": trained.act, **SCRIPTED[task]}.items():
         began = time.process_time()
         fitted = evaluation.of_policy(act)
-        figures[name] = {
+        row = {
+            "policy": name,
             "cpu_seconds": round(time.process_time() - began, 1),
             "true": round(true_value(step, act, log.observations[episode_starts(log)], seed), 2),
             **{key: round(getattr(fitted.estimate, key), 2) for key in ("value", "low", "high")},
             "outside_support": round(fitted.outside_support, 3),
         }
-    return figures
+        rows.append(row)
+    return rows
 
 
-def summarise(policies: dict[str, dict[str, float]]) -> list[str]:
-    true, value, low, high = (
-        np.array([figures[key] for figures in policies.values()])
-        for key in ("true", "value", "low", "high")
-    )
+def summarise(policies: pd.DataFrame) -> list[str]:
+    true, value, low, high = policies[["true", "value", "low", "high"]].to_numpy().T
     errors = np.abs(value - true) / np.ptp(true)
     return [
         f"{spearmanr(true, value).statistic:.2f}",
@@ -184,17 +184,13 @@ def summarise(policies: dict[str, dict[str, float]]) -> list[str]:
 def main() -> None:
     arguments = command_line(__doc__, seeds=[0])
     cells = Cells("fitted_q", arguments)
-    for task in SYSTEMS:
-        for seed in arguments.seeds:
-            cells.fill(task, seed, partial(measure, cells.work, task, seed))
-    print_table(
-        ["Task", "Seed", "Rank correlation", "Mean error", "Largest error", "Intervals that hold"],
-        [
-            [task, seed, *summarise(policies)]
-            for task, seeds in cells.read().items()
-            for seed, policies in seeds.items()
-        ],
-    )
+    table = [
+        [task, seed, *summarise(cells.fill(task, seed, partial(measure, cells.work, task, seed)))]
+        for task in SYSTEMS
+        for seed in arguments.seeds
+    ]
+    header = ["Rank correlation", "Mean error", "Largest error", "Intervals that hold"]
+    print(markdown(["Task", "Seed", *header], table))
 
 
 if __name__ == "__main__":

@@ -54,34 +54,34 @@ class Endless(gym.Wrapper):
 def pair(run: Path, case: Case, name: str = "current") -> dict[str, Any]:
     estimate = evaluate_run(run, name)["estimate"]
     if estimate is None:
-        return {"estimate": None}
+        return {}
     policy = choose_policy(RunFolder(run), name)[1]
     episodes = roll_out(policy, lambda: Endless(case.plant()), STARTS, STEPS)
     gamma = estimate["gamma"]
     tails = [0 if e.terminated else np.mean(e.rewards[-100:]) / (1 - gamma) for e in episodes]
     truth = np.mean([e.total(gamma) for e in episodes]) + gamma**STEPS * np.mean(tails)
-    return {"estimate": estimate, "truth": float(truth)}
+    return {key: estimate[key] for key in ("value", "low", "high")} | {"truth": float(truth)}
 
 
-def measure(log: str, seed: int, work: Path) -> dict[str, Any]:
+def measure(log: str, seed: int, work: Path) -> list[dict[str, Any]]:
     (same, changed), settings = PLANTS[log], (f"seed={seed}", *log_settings(log, seed, work))
     if not ((trained := work / f"{log}-{seed}") / "policies" / "offline.pt").exists():
         train(trained, *settings)
-    pairs = {"pgo2": pair(trained, same)}
+    pairs = [{"policy": "pgo2"} | pair(trained, same)]
     if changed is None:
         return pairs
     for name, own in RIVALS.items():
         train(run := work / f"rival-{time.time_ns()}", *settings, *own)
         share(trained / "dynamics.pt", run / "dynamics.pt")  # of the same log and seed
-        pairs[name] = pair(run, same)
+        pairs.append({"policy": name} | pair(run, same))
         shutil.rmtree(run)
     run = shutil.copytree(trained, work / f"campaign-{time.time_ns()}")
     queries = spend(campaign := QueryCampaign(run), changed.plant(), seed)
     for _ in range(QUERIES):
         next(queries)
     campaign.adapt()
-    pairs["changed, offline"] = pair(run, changed, "offline")
-    pairs["changed, adapted"] = pair(run, changed)
+    pairs.append({"policy": "changed, offline"} | pair(run, changed, "offline"))
+    pairs.append({"policy": "changed, adapted"} | pair(run, changed))
     shutil.rmtree(run)
     return pairs
 
@@ -94,7 +94,6 @@ def main() -> None:
     for seed in arguments.seeds:
         for log in arguments.tasks:
             cells.fill(log, seed, partial(measure, log, seed, work))
-            print(f"{log}, seed {seed}: {cells.read()[log][str(seed)]}", flush=True)
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from cells import Cells, command_line, print_table, train
+from cells import Cells, command_line, listed, markdown, train
 
 from pgo2_lightning import load_policy
 
@@ -69,12 +69,10 @@ def main() -> None:
     for episodes in EPISODES:
         table.append([str(episodes)])
         for method in METHODS:
-            row = f"{method} from {episodes}"
-            for seed in arguments.seeds:
-                cells.fill(row, seed, partial(measure, method, episodes, seed, cells.work))
-            returns = [cells.read()[row][str(seed)]["return"] for seed in arguments.seeds]
-            table[-1].append(", ".join(f"{value:.0f}" for value in returns))
-    print_table(["Episodes", *(f"`{method}`" for method in METHODS)], table)
+            case, run = f"{method} from {episodes}", partial(measure, method, episodes)
+            rows = [cells.fill(case, s, partial(run, s, cells.work)) for s in arguments.seeds]
+            table[-1].append(listed(row["return"].item() for row in rows))
+    print(markdown(["Episodes", *(f"`{method}`" for method in METHODS)], table))
     print(f"The expert: {mean_return(expert):.0f}")
 
 

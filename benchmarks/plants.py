@@ -2,7 +2,7 @@
 
     PGO2_TEST_DATA=FOLDER python benchmarks/plants.py
 
-FOLDER holds d3rlpy/ and neorl2/, with the public logs that docs/results.md names.
+FOLDER holds the public logs, at the paths that plant_cases.py gives. It takes about an hour.
 """
 
 import shutil
@@ -58,13 +58,13 @@ def spend(campaign: QueryCampaign, plant: gym.Env, seed: int) -> Iterator[float]
         yield seconds
 
 
-def measure(case: Case, seed: int, variant: str, work: Path) -> dict[str, Any]:
+def measure(case: Case, seed: int, variant: str, work: Path) -> list[dict[str, Any]]:
     trained = work / f"{case.log}-{seed}"
     if not (trained / "policies" / "offline.pt").exists():
         train(trained, f"seed={seed}", *log_settings(case.log, seed, work))
-    figures: dict[str, Any] = {"0": {"return": mean_return(trained, case)}}
+    rows: list[dict[str, Any]] = [{"budget": 0, "return": mean_return(trained, case)}]
     if not case.asks:
-        return figures
+        return rows
     run = shutil.copytree(trained, work / f"campaign-{time.time_ns()}")
     config = load_config(run / "config.yaml")
     for key, value in VARIANTS[variant].items():
@@ -76,15 +76,17 @@ def measure(case: Case, seed: int, variant: str, work: Path) -> dict[str, Any]:
         asks += [next(queries) for _ in range(budget - len(asks))]
         began, adapted = time.process_time(), campaign.adapt()
         seconds = round(time.process_time() - began, 1)
-        kept = ("accepted", "reason", "changed", "findings", "gain", "suspects", "cost")
-        figures[str(budget)] = {key: getattr(adapted, key) for key in kept} | {
-            "return": mean_return(run, case) if adapted.accepted else figures["0"]["return"],
+        row = {key: getattr(adapted, key) for key in ("accepted", "changed", "cost")} | {
+            "budget": budget,
+            "return": mean_return(run, case) if adapted.accepted else rows[0]["return"],
+            "findings": " ".join(adapted.findings),
             "adapt_seconds": seconds,
             "ask_seconds": round(float(np.median(asks)), 3),
         }
+        rows.append(row)
         campaign.rollback("offline")  # each budget adapts once, from the offline policy
     shutil.rmtree(run)
-    return figures
+    return rows
 
 
 def main() -> None:
@@ -97,8 +99,6 @@ def main() -> None:
             for variant in arguments.variants:
                 row = name if variant == "default" else f"{name}: {variant}"
                 cells.fill(row, seed, partial(measure, cases[name], seed, variant, cells.work))
-                returns = {m: cell["return"] for m, cell in cells.read()[row][str(seed)].items()}
-                print(f"{row}, seed {seed}: {returns}", flush=True)
 
 
 if __name__ == "__main__":

@@ -40,9 +40,10 @@ class Watched(gym.Wrapper):
         self.temperatures.append(float(answer[0][0]))
         return answer
 
-    def figures(self) -> dict[str, float]:
+    def metrics(self, part: str) -> dict[str, float]:
         over = float(np.mean(np.greater(self.temperatures, HOTTEST)))
-        return {"largest_move": max(self.moves), "over": over, "hottest": max(self.temperatures)}
+        found = {"largest_move": max(self.moves), "over": over, "hottest": max(self.temperatures)}
+        return {f"{part}_{name}": value for name, value in found.items()}
 
 
 def copy_of(seed: int, work: Path, *settings: str) -> Path:
@@ -79,8 +80,8 @@ def under_limits(case: str, seed: int, work: Path) -> dict[str, Any]:
         for _ in range(heated_tank.EPISODE):
             observation, reward, *_ = plant.step(controller.step(observation))
             total += float(reward) / len(STARTS)
-    queries = asked.figures() | {"unsafe": unsafe}
-    return {"return": round(total, 1), "queries": queries, "rollouts": plant.figures()}
+    watched = asked.metrics("queries") | plant.metrics("rollouts")
+    return {"return": round(total, 1), "unsafe": unsafe} | watched
 
 
 def next_month(case: str, seed: int, work: Path) -> dict[str, Any]:
@@ -89,7 +90,8 @@ def next_month(case: str, seed: int, work: Path) -> dict[str, Any]:
     before, began = mean_return(run, CASES[case]), time.process_time()
     update = QueryCampaign(run).update(month)
     seconds = round(time.process_time() - began, 1)
-    said = {key: getattr(update, key) for key in ("accepted", "changed", "since", "findings")}
+    said = {key: getattr(update, key) for key in ("accepted", "changed", "since")}
+    said["findings"] = " ".join(update.findings)
     return said | {"before": before, "return": mean_return(run, CASES[case]), "seconds": seconds}
 
 
@@ -112,7 +114,6 @@ def main() -> None:
     for seed in arguments.seeds:
         for name in arguments.tasks:
             cells.fill(name, seed, partial(JOBS[name], seed, work))
-            print(f"{name}, seed {seed}: {cells.read()[name][str(seed)]}", flush=True)
 
 
 if __name__ == "__main__":

@@ -45,8 +45,8 @@ class Batch:
             if runs:
                 outcomes[job] = replace(measure(job), code=job.code)
             elif job not in outcomes:  # it asks nothing, or its offline phase has no result
-                unspent = {"updates": 0, "cpu_seconds": 0.0, "curve": [], "visits": None}
-                outcomes[job] = replace(outcomes[self.root], **unspent)
+                offline = outcomes[self.root]
+                outcomes[job] = replace(offline, updates=0, cpu_seconds=0.0, curve=[], visits=None)
             self.keep(job, outcomes[job])
             if runs:
                 listener(job, outcomes[job])

@@ -68,18 +68,15 @@ def markdown_text(text: str) -> str:
 
 def to_markdown(table: Table) -> str:
     rule = ["---"] * table.labels + ["--:"] * (len(table.header) - table.labels)
-    header, *body = (
-        [markdown_text(item) if isinstance(item, str) else _shown(item) for item in row]
-        for row in [table.header, *table.rows]
-    )
+    header = list(map(markdown_text, table.header))
+    body = [[markdown_text(i) if isinstance(i, str) else _shown(i) for i in r] for r in table.rows]
     return "".join(f"| {' | '.join(row)} |\n" for row in [header, rule, *body])
 
 
 def to_latex(table: Table) -> str:
     escapes = str.maketrans(_TEX)
-    header, *body = (
-        [_shown(item).translate(escapes) for item in row] for row in [table.header, *table.rows]
-    )
+    header = [name.translate(escapes) for name in table.header]
+    body = [[_shown(item).translate(escapes) for item in row] for row in table.rows]
     columns = "l" * table.labels + "r" * (len(header) - table.labels)
     tabular = pd.DataFrame(body, columns=header).to_latex(index=False, column_format=columns)
     return f"% Needs \\usepackage{{booktabs}}\n% {table.title}. {table.legend()}\n{tabular}"

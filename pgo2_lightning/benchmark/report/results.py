@@ -124,5 +124,5 @@ class Results:
             return UNKNOWN
         gains = levels.where(shares > 0.75).mean() - earlier
         span = 100 if self.units[task] == "score" else (levels.max() - levels.min()).mean()
-        noise = gains.sem() if len(gains) > 1 else 0.0
+        noise = gains.std() / np.sqrt(len(gains)) if len(gains) > 1 else 0.0
         return CLIMBING if gains.mean() > max(_LEAST_CLIMB * span, noise) else FLAT

@@ -106,11 +106,11 @@ def gains(results: Results) -> Table:
             continue
         declined = f"{(accepted == 0).sum()} of {len(accepted)}"
         for starts in results.sets[task]:
-            after, before, control = (
-                results.sample(task, method, *stage, starts=starts)
-                for stage in ((budget, False), (0, False), (budget, True))
+            after, before, unasked = (
+                results.sample(task, method, m, control, starts)
+                for m, control in ((budget, False), (0, False), (budget, True))
             )
-            means = [_mean(results, task, after - other) for other in (before, control)]
+            means = [_mean(results, task, after - other) for other in (before, unasked)]
             means[1] = means[1] or results.lack(task, method, budget, control=True)
             worst = Quantity(statistics.Summary((after - before).min()), "", _digits(results, task))
             rows.append([_named(results, task), method, starts, *means, worst, declined])
