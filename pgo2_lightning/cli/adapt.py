@@ -4,9 +4,12 @@ A declined update changes nothing, and the exit status is still 0. Earlier polic
 """
 
 import argparse
+from typing import TYPE_CHECKING
 
 from pgo2_lightning.cli.campaign_text import add_run, report
-from pgo2_lightning.runs.campaign_reports import Adapted, learned
+
+if TYPE_CHECKING:
+    from pgo2_lightning.runs.campaign_reports import Adapted
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,7 +25,9 @@ def run(arguments: argparse.Namespace) -> None:
     report(arguments, adapted, describe(adapted, subject))
 
 
-def describe(adapted: Adapted, subject: str) -> list[str]:
+def describe(adapted: "Adapted", subject: str) -> list[str]:
+    from pgo2_lightning.runs.campaign_reports import learned
+
     return [
         f"{subject} {'accepted' if adapted.accepted else 'declined'}: {adapted.reason}.",
         *(f"  {name}: {value:.4g}" for name, value in adapted.checks.items()),

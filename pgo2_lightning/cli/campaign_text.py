@@ -1,4 +1,4 @@
-"""The arguments and the wording that the campaign's verbs share."""
+"""The arguments and the wording that the verbs on a trained run share."""
 
 import argparse
 import json
@@ -13,6 +13,15 @@ def add_run(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print the answer as JSON")
     # Before Python 3.14, argparse takes -0.1,2 or -1e3 for a flag.
     parser._negative_number_matcher = re.compile(r"-\.?\d")
+
+
+def add_policy(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--policy",
+        default="current",
+        metavar="NAME",
+        help="current (the default), offline, or another name from the run's history",
+    )
 
 
 def values(text: str) -> list[str] | dict[str, str]:

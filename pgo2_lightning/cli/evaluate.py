@@ -10,22 +10,17 @@ None of this spends a query or changes the run.
 """
 
 import argparse
-import json
 import math
 import textwrap
-from pathlib import Path
 from typing import Any
+
+from pgo2_lightning.cli.campaign_text import add_policy, add_run, report
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_run(parser)
+    add_policy(parser)
     add = parser.add_argument
-    add("run", type=Path, metavar="RUN", help="a run folder")
-    add(
-        "--policy",
-        default="current",
-        metavar="NAME",
-        help="current (the default), offline, or another name from the run's history",
-    )
     add(
         "--method",
         choices=("auto", "model", "rollouts", "fitted-q", "lsmc", "lstd", "lstd-lambda"),
@@ -35,25 +30,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--data", metavar="FILE", help="judge by this second log of the system")
     add("--lambda", dest="decay", type=float, metavar="L", help="of lstd-lambda (0.7)")
     add("--incremental", action="store_true", help="least squares by Sherman-Morrison, row by row")
-    add("--json", action="store_true", help="print one JSON object")
 
 
 def run(arguments: argparse.Namespace) -> None:
     from pgo2_lightning.runs.evaluating import evaluate_run
 
     options = arguments.policy, arguments.method, arguments.decay, arguments.incremental
-    report = evaluate_run(arguments.run, *options, arguments.data)
-    if arguments.json:
-        print(json.dumps(report))
-        return
-    describe = _rollouts if report["method"] == "rollouts" else _from_log
-    for line in [*describe(report), *(f"Warning: {text}" for text in report["warnings"])]:
-        print(textwrap.fill(line, 100))
+    found = evaluate_run(arguments.run, *options, arguments.data)
+    describe = _rollouts if found["method"] == "rollouts" else _from_log
+    lines = [*describe(found), *(f"Warning: {text}" for text in found["warnings"])]
+    report(arguments, found, (textwrap.fill(line, 100) for line in lines))
 
 
-def _rollouts(report: dict[str, Any]) -> list[str]:
-    lines = [f"Policy: {report['policy']}, by rollouts (gamma {report['estimate']['gamma']:g})."]
-    for name, part in report["starts"].items():
+def _rollouts(found: dict[str, Any]) -> list[str]:
+    lines = [f"Policy: {found['policy']}, by rollouts (gamma {found['estimate']['gamma']:g})."]
+    for name, part in found["starts"].items():
         score = "" if part["score"] is None else f", score {part['score']:.1f}"
         lines += [
             f"  {name}, {part['episodes']:,} episodes: return {part['return']:.6g}{score}",
@@ -66,21 +57,21 @@ def _rollouts(report: dict[str, Any]) -> list[str]:
     ]
 
 
-def _from_log(report: dict[str, Any]) -> list[str]:
-    method, estimate, logged = report["method"], report["estimate"], report.get("log_estimate")
+def _from_log(found: dict[str, Any]) -> list[str]:
+    method, estimate, logged = found["method"], found["estimate"], found.get("log_estimate")
     names = {
-        "model": f"its {'corrected ' * report.get('corrected', False)}model",
+        "model": f"its {'corrected ' * found.get('corrected', False)}model",
         "fitted-q": "fitted Q evaluation",
-        "lstd-lambda": f"LSTD({report.get('lambda')})",
+        "lstd-lambda": f"LSTD({found.get('lambda')})",
     }
-    own = _interval(estimate) if estimate else f"cannot be told: {report['reason']}"
+    own = _interval(estimate) if estimate else f"cannot be told: {found['reason']}"
     lines = [
-        f"Policy: {report['policy']}, by {names.get(method, method.upper())} from logged starts.",
+        f"Policy: {found['policy']}, by {names.get(method, method.upper())} from logged starts.",
         f"  this policy's value  {own}",
     ]
     if logged is None:
         return lines
-    gamma, breaches = logged["gamma"], report.get("breaches")
+    gamma, breaches = logged["gamma"], found.get("breaches")
     lines.append(f"  the log's own value  {_interval(logged)}")
     if estimate and breaches is not None:
         lines.append(f"It passes a limit on an observation in {breaches:.1%} of steps.")

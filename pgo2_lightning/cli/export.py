@@ -8,28 +8,22 @@ Its actions are checked against the policy's on logged states.
 """
 
 import argparse
-import json
 import sys
 from pathlib import Path
 
+from pgo2_lightning.cli.campaign_text import add_policy, add_run, report
 from pgo2_lightning.errors import UserError
 
 FORMATS = ("onnx", "pt2")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_run(parser)
+    add_policy(parser)
     add = parser.add_argument
-    add("run", type=Path, metavar="RUN", help="a run folder")
     add("--out", type=Path, required=True, metavar="FILE", help="an earlier export is replaced")
     add("--format", choices=FORMATS, help="default: from the ending of --out")
-    add(
-        "--policy",
-        default="current",
-        metavar="NAME",
-        help="current (the default), offline, or another name from the run's history",
-    )
     add("--masks", action="store_true", help="add an input: which discrete actions are allowed")
-    add("--json", action="store_true", help="print one JSON object")
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -37,18 +31,16 @@ def run(arguments: argparse.Namespace) -> None:
 
     from pgo2_lightning.runs.export import TOLERANCE, export_run
 
-    report = export_run(arguments.run, kind, arguments.out, arguments.policy, arguments.masks)
-    if arguments.json:
-        print(json.dumps(report))
-    else:
-        print(f"Wrote {report['file']} (policy: {report['policy']}).")
+    made = export_run(arguments.run, kind, arguments.out, arguments.policy, arguments.masks)
+    lines = [
+        f"Wrote {made['file']} (policy: {made['policy']}).",
+        f"Largest difference from the policy's own actions on {made['states']:,} logged "
+        f"states: {made['largest_difference']:.2g} of the action range.",
+    ]
+    report(arguments, made, lines)
+    if made["beyond_tolerance"]:
         print(
-            f"Largest difference from the policy's own actions on {report['states']:,} logged "
-            f"states: {report['largest_difference']:.2g} of the action range."
-        )
-    if report["beyond_tolerance"]:
-        print(
-            f"Warning: on {report['beyond_tolerance']:,} of {report['states']:,} states the file's "
+            f"Warning: on {made['beyond_tolerance']:,} of {made['states']:,} states the file's "
             f"action differs by more than {TOLERANCE:g} of the range. Rounding does that where "
             "two actions are worth nearly the same, or where solver.iterations is too low.",
             file=sys.stderr,

@@ -8,11 +8,9 @@ A change binds at once. The policy is then trained under it, which takes about h
 """
 
 import argparse
-import json
-from dataclasses import asdict
 
 from pgo2_lightning.cli.adapt import describe
-from pgo2_lightning.cli.campaign_text import add_run
+from pgo2_lightning.cli.campaign_text import add_run, report
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -29,13 +27,10 @@ def run(arguments: argparse.Namespace) -> None:
 
         adapted = campaign.set_limits(parse(arguments.settings)[0])
     limits = campaign.limits()
-    if arguments.json:
-        print(json.dumps({"limits": limits, "training": adapted and asdict(adapted)}))
-        return
-    for key, value in limits.items():
-        for name, part in value.items() if isinstance(value, dict) else [("", value)]:
-            print(f"limits.{key}{name and '.'}{name}={part}")
-    if not limits:
-        print("No limits are set, beyond the action bounds.")
-    if adapted is not None:
-        print("\n".join(describe(adapted, "Training under them")))
+    lines = [
+        f"limits.{key}{name and '.'}{name}={part}"
+        for key, value in limits.items()
+        for name, part in (value.items() if isinstance(value, dict) else [("", value)])
+    ] or ["No limits are set, beyond the action bounds."]
+    lines += describe(adapted, "Training under them") if adapted else []
+    report(arguments, {"limits": limits, "training": adapted}, lines)

@@ -4,9 +4,8 @@ No policy and no query is deleted. `pgo2 status` lists the names that --to takes
 """
 
 import argparse
-import json
 
-from pgo2_lightning.cli.campaign_text import add_run
+from pgo2_lightning.cli.campaign_text import add_run, report
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -18,4 +17,4 @@ def run(arguments: argparse.Namespace) -> None:
     from pgo2_lightning.runs.campaign import QueryCampaign
 
     name = QueryCampaign(arguments.run).rollback(arguments.to)
-    print(json.dumps({"policy": name}) if arguments.json else f"The current policy is now {name}.")
+    report(arguments, {"policy": name}, [f"The current policy is now {name}."])

@@ -57,14 +57,11 @@ def _describe(status: "Status", every_query: bool) -> Iterator[str]:
     yield "Policies:"
     for policy in status.policies:
         used = policy["queries"]
-        origin = (
-            counted(used, "query", "queries")
-            if used
-            else "the log"
-            if policy["updates"]
-            else "the log alone"
-        )
-        origin += f" and later log {policy['updates']}" if policy["updates"] else ""
+        origin = counted(used, "query", "queries") if used else "the log"
+        if policy["updates"]:
+            origin += f" and later log {policy['updates']}"
+        elif not used:
+            origin += " alone"
         current = " (current)" if policy["name"] == status.policy else ""
         yield f"  {policy['name']}, from {origin}{current}"
     yield from status.notes

@@ -1,9 +1,8 @@
 """The Markov chain over a log's rows that stands in for a policy acting on the real system."""
 
-import warnings
-
 import numpy as np
 import torch
+from scipy.sparse import csr_array
 from torch import Tensor
 
 from pgo2_lightning.evaluation.neighbours import convex_weights, nearest
@@ -58,10 +57,8 @@ class Chain:
             used = weights > 0
             edges.append((loose[:, None].expand_as(used)[used], places[used], weights[used]))
             self.outside[loose] = self._far(self.queries[loose], places, action_size, generator)
-        self.sources, self.targets, self.weights = map(torch.cat, zip(*edges, strict=True))
-        shape = (len(self.queries), len(self.nodes))
-        self._blend = _sparse(self.sources, self.targets, self.weights, shape)
-        self._spread = _sparse(self.targets, self.sources, self.weights, shape[::-1])
+        sources, targets, shares = map(np.concatenate, zip(*edges, strict=True))
+        self._blend = csr_array((shares, (sources, targets)), (len(self.queries), len(self.nodes)))
 
     def _far(
         self, points: Tensor, places: Tensor, action_size: int, generator: torch.Generator
@@ -87,11 +84,12 @@ class Chain:
 
     def blend(self, of_rows: Tensor) -> Tensor:
         """A quantity known at the rows, at each query."""
-        return self._blend @ (self.node_of_row.bincount(of_rows) / self.counts)
+        of_nodes = self.node_of_row.bincount(of_rows) / self.counts
+        return torch.from_numpy(self._blend @ of_nodes.numpy())
 
     def spread(self, of_queries: Tensor) -> Tensor:
         """Weight on the queries, passed on to the rows. The transpose of `blend`."""
-        return (self._spread @ of_queries / self.counts)[self.node_of_row]
+        return (torch.from_numpy(of_queries.numpy() @ self._blend) / self.counts)[self.node_of_row]
 
     def query_weights(self, visits: Tensor) -> Tensor:
         starts = len(self.queries) - self.rows
@@ -131,11 +129,3 @@ class Chain:
         for _ in range(min(sweeps, _MOST_SWEEPS)):
             values = rewards + self.discounts * self.blend(values)[: self.rows]
         return values
-
-
-def _sparse(rows: Tensor, columns: Tensor, values: Tensor, shape: tuple[int, int]) -> Tensor:
-    order = (rows * shape[1] + columns).argsort()
-    firsts = torch.cat([rows.new_zeros(1), rows.bincount(minlength=shape[0]).cumsum(0)])
-    parts = firsts.int(), columns[order].int(), values[order]
-    with warnings.catch_warnings(action="ignore", category=UserWarning):  # CSR is "in beta"
-        return torch.sparse_csr_tensor(*parts, shape, check_invariants=False)

@@ -17,7 +17,7 @@ from pgo2_lightning.data.spaces import ActionSpace, DiscreteActions
 from pgo2_lightning.data.transitions import Transitions
 from pgo2_lightning.evaluation.blur import blur_correction
 from pgo2_lightning.evaluation.chain import Chain
-from pgo2_lightning.evaluation.intervals import Estimate, half_width
+from pgo2_lightning.evaluation.intervals import Estimate, blocked_half_width
 from pgo2_lightning.evaluation.neighbours import nearest
 from pgo2_lightning.evaluation.rollouts import Act
 from pgo2_lightning.seeding import stream
@@ -25,7 +25,6 @@ from pgo2_lightning.seeding import stream
 _MOST_ROWS = 100_000
 _MOST_STARTS = 20_000
 _MOST_DIRECTIONS = 32  # of the state; wider ones keep their principal components
-_BLOCKS = 100
 # In standard deviations of the state: one of a continuous action, and a discrete action's axis.
 # One step's action moves the value less than the state does.
 _BOX_SCALE = 0.3
@@ -57,7 +56,8 @@ class FittedQ:
     def of_policy(self, act: Act) -> FittedValue:
         """`act` takes a batch of observations to their actions, both in the user's units."""
         log = self.log
-        following = log.actions[self.rows].astype(self._action_type())
+        discrete = isinstance(self.space, DiscreteActions)
+        following = log.actions[self.rows].astype(np.int64 if discrete else np.float32)
         going_on = ~log.terminated[self.rows]
         if going_on.any():
             chosen = np.asarray(act(log.next_observations[self.rows[going_on]]))
@@ -81,9 +81,6 @@ class FittedQ:
             twins = kinds.argsort(stable=True)[(counts.cumsum(0) - counts)[kind] + among]
             following[cut] = log.actions[self.rows[twins.numpy()]]
         return self._evaluate(following, log.actions[self.starts])
-
-    def _action_type(self) -> type:
-        return np.int64 if isinstance(self.space, DiscreteActions) else np.float32
 
     def _evaluate(self, following: np.ndarray, first: np.ndarray) -> FittedValue:
         log, rows, generator = self.log, self.rows, stream(self.seed, "chain")
@@ -112,9 +109,8 @@ class FittedQ:
         of_rows = visits * values - chain.spread(chain.query_weights(visits) * blended)
         firsts = blended[chain.rows :]
         of_starts = (firsts - firsts.mean()) / len(firsts)
-        blocks = min(_BLOCKS, len(self.log))
-        places = np.concatenate([self.rows, self.starts]) * blocks // len(self.log)
-        return half_width(np.bincount(places, torch.cat([of_rows, of_starts]).numpy(), blocks))
+        places = np.concatenate([self.rows, self.starts])
+        return blocked_half_width(torch.cat([of_rows, of_starts]).numpy(), places, len(self.log))
 
     def _states(self, observations: np.ndarray) -> Tensor:
         standard = (observations.reshape(len(observations), -1) - self._mean) / self._spread

@@ -1,11 +1,11 @@
 """95% intervals for means."""
 
 from dataclasses import dataclass
-from statistics import NormalDist
 
 import numpy as np
+from scipy.special import stdtrit
 
-_NORMAL = NormalDist().inv_cdf(0.975)
+_BLOCKS = 100
 
 
 @dataclass(frozen=True)
@@ -19,18 +19,8 @@ class Estimate:
 
 
 def student_quantile(degrees: int) -> float:
-    """The 97.5% point of Student's t (Abramowitz and Stegun 26.7.5), to within 1%."""
-    if degrees == 1:
-        return float(np.tan(0.475 * np.pi))
-    z = _NORMAL
-    terms = (
-        z,
-        (z**3 + z) / 4,
-        (5 * z**5 + 16 * z**3 + 3 * z) / 96,
-        (3 * z**7 + 19 * z**5 + 17 * z**3 - 15 * z) / 384,
-        (79 * z**9 + 776 * z**7 + 1482 * z**5 - 1920 * z**3 - 945 * z) / 92160,
-    )
-    return sum(term / degrees**power for power, term in enumerate(terms))
+    """The 97.5% point of Student's t."""
+    return float(stdtrit(degrees, 0.975))
 
 
 def half_width(influences: np.ndarray) -> float:
@@ -39,6 +29,12 @@ def half_width(influences: np.ndarray) -> float:
     if count < 2:
         return 0.0
     return student_quantile(count - 1) * float(np.sqrt(count) * influences.std(ddof=1))
+
+
+def blocked_half_width(influences: np.ndarray, rows: np.ndarray, length: int) -> float:
+    """The same where each term belongs to a row of a log, and only distant rows are independent."""
+    blocks = min(_BLOCKS, length)
+    return half_width(np.bincount(rows * blocks // length, influences, blocks))
 
 
 def mean_return(returns: np.ndarray, gamma: float) -> Estimate:

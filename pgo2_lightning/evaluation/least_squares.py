@@ -16,11 +16,11 @@ from pgo2_lightning.data.spaces import ActionSpace
 from pgo2_lightning.data.transitions import Transitions
 from pgo2_lightning.evaluation.features import Features
 from pgo2_lightning.evaluation.fitted_q import FittedValue
-from pgo2_lightning.evaluation.intervals import Estimate, half_width
+from pgo2_lightning.evaluation.intervals import Estimate, blocked_half_width
 from pgo2_lightning.evaluation.rollouts import Act
 
 _RIDGE = 1e-6
-_CHUNK, _BLOCKS = 2048, 100
+_CHUNK = 2048
 
 
 class Steps(NamedTuple):
@@ -112,9 +112,8 @@ class LeastSquares:
         value = float(start @ weights)
         firsts = torch.cat([of_starts(rows) @ weights for rows in chunks])
         parts = torch.cat([*of_rows, (firsts - value) / len(firsts)]).numpy()
-        blocks = min(_BLOCKS, len(self.log))
-        places = np.append(np.arange(len(self.log)), self.starts) * blocks // len(self.log)
-        half = half_width(np.bincount(places, parts, blocks))
+        places = np.append(np.arange(len(self.log)), self.starts)
+        half = blocked_half_width(parts, places, len(self.log))
         # What flows into a feature that no row has is held by the ridge alone.
         lost = float((_RIDGE * sensitivity[reached == 0]).sum().clamp(0, 1))
         return FittedValue(Estimate(value, value - half, value + half, self.gamma), lost)

@@ -97,6 +97,16 @@ class Columns:
         values = list(self.named_action(action).values())
         return values if len(values) > 1 else values[0]
 
+    def as_typed(self, entry: Mapping[str, Any]) -> dict[str, Any]:
+        """Fields of a journal's entry, with categories as the user writes them."""
+        typed = dict(entry)
+        for key, value in entry.items() if self.codebook else ():
+            if key in ("observation", "next_observation"):
+                typed[key] = list(self.named_observation(value).values())
+            elif key in ("action", "proposed") and value is not None:
+                typed[key] = self.users_action(value)
+        return typed
+
 
 def row(values: Values, names: Sequence[str], what: str, absent: float | None = None) -> np.ndarray:
     """One finite number for each name. With `absent`, a mapping may leave names out."""

@@ -1,6 +1,7 @@
 """How a result that a user tells enters the journal: once, and never over another by accident."""
 
-from collections.abc import Callable
+import shlex
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import Any
@@ -9,8 +10,8 @@ import numpy as np
 
 from pgo2_lightning.data.formula import RewardFormula
 from pgo2_lightning.errors import UserError
+from pgo2_lightning.queries.entries import Columns, same, shown
 from pgo2_lightning.queries.entries import number as as_number
-from pgo2_lightning.queries.entries import same, shown
 from pgo2_lightning.queries.journal import Journal, Pending, Query
 from pgo2_lightning.queries.trails import leading_to
 
@@ -23,92 +24,175 @@ _FLAGS = {
     "truncated": "truncated",
 }
 
-Reward = Callable[[Query], float] | None  # where a formula gives it
+Result = dict[str, Any]  # those of a query's values that the user gave, checked
 
 
-@dataclass(frozen=True)
-class Result:
-    """Checked values. None stands for what the user left out."""
+@dataclass
+class Teller:
+    """It changes the journal in memory. The caller holds the run's lock, and saves."""
 
-    observation: list[Any] | None
-    action: list[float] | int | None
-    reward: float | None
-    next_observation: list[Any] | None
-    terminated: bool | None
-    truncated: bool | None
+    journal: Journal
+    columns: Columns
+    formula: RewardFormula | None
+    vet: Callable[[dict[str, Any]], None]  # refuses values far from all that has been seen
 
-    def given(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if value is not None}
+    def enter(self, number: int, told: Mapping[str, Any]) -> tuple[str, list[str]]:
+        """Of `QueryCampaign.tell`'s arguments. Returns the outcome, and any notes."""
+        result, following, notes = self._checked(told), len(self.journal.queries) + 1, []
+        correct, discard = told.get("correct"), told.get("discard")
+        if self.formula and result.pop("reward", None) is not None:
+            notes.append("The reward comes from data.reward.")
+        if discard and (result or correct):
+            raise UserError("--discard takes only the query's number.")
+        if not 1 <= number <= following:
+            raise UserError(f"There is no query {number}. The next to be told is {following}.")
+        if correct and number == following:
+            raise UserError(f"Query {number} is not recorded, so there is nothing to correct.")
+        if discard:
+            return "discarded" if self._discard(number) else "repeated", notes
+        if number < following and not correct:
+            self._check_repeat(self.journal.queries[number - 1], result)
+            return "repeated", notes
+        if not told.get("confirm"):
+            keys = "observation", "reward", "next_observation"
+            self.vet({f"The {key.replace('_', ' ')}": result.get(key) for key in keys})
+        if correct:
+            return "corrected" if self._correct(number, result) else "repeated", notes
+        self._add(result)
+        if not {"observation", "action"} <= result.keys():
+            notes += [
+                f"Query {number} was also asked earlier. If you acted on that proposal, tell it "
+                f"again with: --correct {self._as_flags(earlier, ['observation', 'action'])}"
+                for earlier in self.journal.proposals(number)[:-1]
+            ]
+        return "recorded", notes
 
+    def _checked(self, told: Mapping[str, Any]) -> Result:
+        columns = self.columns
+        checks: dict[str, Any] = {
+            "observation": columns.observation,
+            "action": columns.action,
+            "reward": lambda value: as_number(value, "The reward"),
+            "next_observation": lambda values: columns.observation(values, "The next observation"),
+            "terminated": bool,
+            "truncated": bool,
+        }
+        return {key: check(told[key]) for key, check in checks.items() if told.get(key) is not None}
 
-def add(journal: Journal, result: Result, reward_of: Reward = None) -> None:
-    """Append the next query."""
-    number = len(journal.queries) + 1
-    asked = _proposal_acted_on(proposals := journal.proposals(number), result)
-    if asked is not None:
-        query = Query(number, asked.observation, asked.action, 0.0, [], proposed=asked.action)
-        query = replace(query, last_action=asked.last_action)
-        if asked.anchor is not None:
-            distance = asked.anchor["distance"]
-            query = replace(query, anchor_row=asked.anchor_row, anchor_distance=distance)
-    elif result.observation is not None and result.action is not None:
-        query = Query(number, result.observation, result.action, 0.0, [])
-    else:
-        raise UserError(
-            f"Query {number} has not been asked{' in that state' if proposals else ''}. "
-            "Ask first; or, for a try that you have already made, give both --obs and --action."
+    def _add(self, result: Result) -> None:
+        journal, number = self.journal, len(self.journal.queries) + 1
+        if (asked := self._proposal_acted_on(number, result)) is not None:
+            query = Query(number, asked.observation, asked.action, 0.0, [], proposed=asked.action)
+            query = replace(query, last_action=asked.last_action)
+            if asked.anchor is not None:
+                distance = asked.anchor["distance"]
+                query = replace(query, anchor_row=asked.anchor_row, anchor_distance=distance)
+        elif {"observation", "action"} <= result.keys():
+            query = Query(number, result["observation"], result["action"], 0.0, [])
+        else:
+            where = " in that state" if journal.proposals(number) else ""
+            raise UserError(
+                f"Query {number} has not been asked{where}. Ask first; or, for a try that you "
+                "have already made, give both --obs and --action."
+            )
+        journal.queries.append(self._entry(self._completed(query, result)))
+        journal.environment = None  # a simulator's saved state no longer follows the last query
+
+    def _check_repeat(self, recorded: Query, result: Result) -> None:
+        if recorded.discarded:
+            raise UserError(f"Query {recorded.number} is discarded. To restore it, add --correct.")
+        as_proposed = recorded.action if recorded.proposed is None else recorded.proposed
+        blank = replace(recorded, action=as_proposed, terminated=False, truncated=False)
+        if names := _differences(recorded, told := self._completed(blank, result)):
+            raise UserError(
+                f"Query {recorded.number} is already recorded with "
+                f"{self._as_flags(recorded, names)}. To change that, tell it with: --correct "
+                f"{self._as_flags(told, names)}. If this was another try, tell it as query "
+                f"{len(self.journal.queries) + 1}, with --obs and --action."
+            )
+
+    def _correct(self, number: int, result: Result) -> bool:
+        """Change the values given, and keep the earlier entry. False if nothing differs."""
+        if not result:
+            raise UserError("--correct needs the values to change, such as --reward.")
+        queries = self.journal.queries
+        after = replace(before := queries[number - 1], **result)
+        if before.terminated and not after.terminated and "next_observation" not in result:
+            raise UserError(f"If query {number} did not terminate, give its --next-obs too.")
+        if before.discarded:
+            after = self._completed(replace(before, discarded=False), result)
+        elif not _differences(before, after):
+            return False
+        if not same(before.observation, after.observation):
+            after = replace(after, anchor_row=None, anchor_distance=None)
+        queries[number - 1] = self._entry(after)
+        self.journal.corrected.append(before)
+        for later in queries[number:]:  # whose reward may read this one's action
+            queries[later.number - 1] = self._rewarded(later)
+        return True
+
+    def _discard(self, number: int) -> bool:
+        """Set a recorded query aside, or the next one. It stays spent. False if it already was."""
+        journal = self.journal
+        if number > len(journal.queries):
+            if not (proposals := journal.proposals(number)):
+                raise UserError(
+                    f"Query {number} has not been asked, so there is nothing to discard."
+                )
+            stand_in = {"reward": 0.0, "next_observation": proposals[-1].observation}
+            replace(self, formula=None)._add(stand_in)
+        elif journal.queries[number - 1].discarded:
+            return False
+        else:
+            journal.corrected.append(journal.queries[number - 1])
+        journal.queries[number - 1] = replace(journal.queries[number - 1], discarded=True)
+        return True
+
+    def _proposal_acted_on(self, number: int, result: Result) -> Pending | None:
+        """The latest proposal that fits what the user says, if there was one for their state."""
+        state, action = result.get("observation"), result.get("action")
+        latest_first = self.journal.proposals(number)[::-1]
+        if state is not None:
+            latest_first = [p for p in latest_first if _as_shown(p.observation, state)]
+        if not latest_first or action is None:
+            return next(iter(latest_first), None)
+        latest = latest_first[0]
+        fitting = next((p for p in latest_first if _as_shown(p.action, action)), latest)
+        if state is None and not same(fitting.observation, latest.observation):
+            last, earlier = (self._as_flags(p, ["observation"]) for p in (latest, fitting))
+            raise UserError(
+                f"Query {number} was last asked with {last}, but this action was proposed "
+                f"earlier, for {earlier}. Add the --obs in which you applied it."
+            )
+        return fitting
+
+    def _completed(self, query: Query, result: Result) -> Query:
+        if "reward" not in result and self.formula is None:
+            raise UserError("A result needs its --reward.")
+        if "next_observation" not in result and not result.get("terminated"):
+            raise UserError("A result needs its --next-obs, unless it is --terminated.")
+        query = replace(query, **result)
+        return replace(query, next_observation=query.next_observation or query.observation)
+
+    def _entry(self, query: Query) -> Query:
+        now = datetime.now(UTC).isoformat(timespec="seconds")
+        return replace(self._rewarded(query), told_at=now)
+
+    def _rewarded(self, query: Query) -> Query:
+        if self.formula is None:
+            return query
+        earlier = [other for other in self.journal.sound if other.number < query.number]
+        return replace(query, reward=reward_by(self.formula, query, earlier))
+
+    def _as_flags(self, query: Query | Pending, names: list[str]) -> str:
+        """Those values of a query, as `pgo2 tell` takes them."""
+        values = self.columns.as_typed({name: getattr(query, name) for name in names})
+        return " ".join(
+            f"--{'' if value else 'no-'}{_FLAGS[name]}"
+            if type(value) is bool
+            else shlex.quote(f"--{_FLAGS[name]}={shown(value)}")
+            for name, value in values.items()
         )
-    journal.queries.append(replace(_completed(query, result, reward_of), told_at=_now()))
-    journal.environment = None  # a simulator's saved state no longer follows the last query
-
-
-def confirm(recorded: Query, result: Result, following: int, reward_of: Reward = None) -> None:
-    """Pass a repeat of a recorded result, and refuse any other."""
-    if recorded.discarded:
-        raise UserError(f"Query {recorded.number} is discarded. To restore it, add --correct.")
-    as_proposed = recorded.action if recorded.proposed is None else recorded.proposed
-    blank = replace(recorded, action=as_proposed, terminated=False, truncated=False)
-    told = _completed(blank, result, reward_of and (lambda _: recorded.reward))
-    if names := _differences(recorded, told):
-        raise UserError(
-            f"Query {recorded.number} is already recorded with {as_flags(recorded, names)}. "
-            f"To change that, tell it with: --correct {as_flags(told, names)}. If this was "
-            f"another try, tell it as query {following}, with --obs and --action."
-        )
-
-
-def correct(journal: Journal, number: int, result: Result, reward_of: Reward = None) -> bool:
-    """Change the values given, and keep the earlier entry. False if nothing differs."""
-    if not result.given():
-        raise UserError("--correct needs the values to change, such as --reward.")
-    before = journal.queries[number - 1]
-    after = replace(before, **result.given(), told_at=_now())
-    if before.terminated and not after.terminated and result.next_observation is None:
-        raise UserError(f"If query {number} did not terminate, give its --next-obs too.")
-    if before.discarded:
-        after = _completed(replace(before, discarded=False, told_at=_now()), result, reward_of)
-    elif not _differences(before, after):
-        return False
-    after = after if reward_of is None else replace(after, reward=reward_of(after))
-    if not same(before.observation, after.observation):
-        after = replace(after, anchor_row=None, anchor_distance=None)
-    journal.queries[number - 1] = after
-    journal.corrected.append(before)
-    return True
-
-
-def discard(journal: Journal, number: int) -> bool:
-    """Set a recorded query aside, or the next one. It stays spent. False if it already was."""
-    if number > len(journal.queries):
-        if not (proposals := journal.proposals(number)):
-            raise UserError(f"Query {number} has not been asked, so there is nothing to discard.")
-        add(journal, Result(None, None, 0.0, proposals[-1].observation, None, None))
-    elif journal.queries[number - 1].discarded:
-        return False
-    else:
-        journal.corrected.append(journal.queries[number - 1])
-    journal.queries[number - 1] = replace(journal.queries[number - 1], discarded=True)
-    return True
 
 
 def reward_by(formula: RewardFormula, query: Query, earlier: list[Query]) -> float:
@@ -121,45 +205,6 @@ def reward_by(formula: RewardFormula, query: Query, earlier: list[Query]) -> flo
     return as_number(reward, f"Query {query.number}'s reward, by data.reward,")
 
 
-def as_flags(query: Query | Pending, names: list[str]) -> str:
-    """Those values of a query, as `pgo2 tell` takes them."""
-    pairs = [(_FLAGS[name], getattr(query, name)) for name in names]
-    return " ".join(
-        f"--{'' if value else 'no-'}{flag}" if type(value) is bool else f"--{flag}={shown(value)}"
-        for flag, value in pairs
-    )
-
-
-def _proposal_acted_on(pending: list[Pending], result: Result) -> Pending | None:
-    """The latest proposal that fits what the user says, if there was one for their state."""
-    latest_first = pending[::-1]
-    if result.observation is not None:
-        latest_first = [p for p in latest_first if _as_shown(p.observation, result.observation)]
-    if not latest_first:
-        return None
-    latest = latest_first[0]
-    if result.action is None:
-        return latest
-    fitting = next((p for p in latest_first if _as_shown(p.action, result.action)), latest)
-    if result.observation is None and not same(fitting.observation, latest.observation):
-        raise UserError(
-            f"Query {latest.number} was last asked with --obs={shown(latest.observation)}, but "
-            f"this action was proposed earlier, for --obs={shown(fitting.observation)}. "
-            "Add the --obs in which you applied it."
-        )
-    return fitting
-
-
-def _completed(query: Query, result: Result, reward_of: Reward) -> Query:
-    if result.reward is None and reward_of is None:
-        raise UserError("A result needs its --reward.")
-    if result.next_observation is None and not result.terminated:
-        raise UserError("A result needs its --next-obs, unless it is --terminated.")
-    query = replace(query, **result.given())
-    query = replace(query, next_observation=query.next_observation or query.observation)
-    return query if reward_of is None else replace(query, reward=reward_of(query))
-
-
 def _differences(first: Query, second: Query) -> list[str]:
     return [name for name in _FLAGS if not same(getattr(first, name), getattr(second, name))]
 
@@ -167,7 +212,3 @@ def _differences(first: Query, second: Query) -> list[str]:
 def _as_shown(exact: Any, typed: Any) -> bool:
     """Equal to the digits that `ask` prints."""
     return np.allclose(typed, exact, rtol=1e-6, atol=0)
-
-
-def _now() -> str:
-    return datetime.now(UTC).isoformat(timespec="seconds")

@@ -3,25 +3,45 @@
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
+from operator import index
 from os import PathLike
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pgo2_lightning.errors import UserError
 from pgo2_lightning.queries.entries import Columns, Values
 from pgo2_lightning.queries.journal import Journal, Query
 from pgo2_lightning.queries.limits import QueryLimits
+from pgo2_lightning.queries.telling import Teller
 from pgo2_lightning.runs import campaign_asking as asking
 from pgo2_lightning.runs import limiting
-from pgo2_lightning.runs.campaign_reports import Adapted, Asked, Status, Told
-from pgo2_lightning.runs.campaign_results import refresh_results
-from pgo2_lightning.runs.campaign_telling import Teller, learned_wrongly
+from pgo2_lightning.runs.campaign_reports import Adapted, Asked, Status, Told, refresh_results
 from pgo2_lightning.runs.folder import OFFLINE, RunFolder
+from pgo2_lightning.runs.limiting import learned_wrongly
+
+if TYPE_CHECKING:
+    from pgo2_lightning.runs.campaign_learning import Learning
 
 _LOCK_WAIT = 600.0  # seconds
 
 
 class QueryCampaign:
-    """The queries of one trained run. Values go in column order, or in a dict by column name."""
+    """The real tries of one trained run: ask for an action, tell its result, adapt the policy.
+
+    Values are in your own units, in column order or in a dict by column name. A mistake raises
+    `UserError` and changes nothing. Several processes may use one run; they take turns.
+
+    Args:
+        run: the folder of a run whose offline training has finished.
+
+    Example:
+        ```
+        campaign = QueryCampaign("runs/a")
+        asked = campaign.ask({"level": 470, "demand": 35})
+        campaign.tell(asked.query, reward=-12, next_observation=[488, 34])
+        campaign.adapt().accepted
+        ```
+    """
 
     def __init__(self, run: str | PathLike[str]) -> None:
         self._folder = RunFolder.trained(run)
@@ -40,7 +60,18 @@ class QueryCampaign:
     ) -> Asked:
         """The action to try in this state. Nothing is spent until its result is told.
 
-        `max_change` counts from `last_action`, by default the last query's applied action.
+        Args:
+            observation: the system's present state.
+            low: this action's lower limit: one number, or one for each column. The run's own
+                limits bind too.
+            high: its upper limit.
+            max_change: its largest change from `last_action`.
+            last_action: the action now in force; by default the last one told.
+            allowed: the discrete actions to choose among.
+            confirm: vouch for a reading far from all that has been seen.
+
+        Example:
+            `campaign.ask([470, 35], high=60, max_change=5, last_action=40).action`
         """
         limits: dict[str, Any] = {"low": low, "high": high, "max_change": max_change}
         lasts = None if last_action is None else [last_action]
@@ -56,14 +87,24 @@ class QueryCampaign:
         confirm: bool = False,
         **limits: Any,
     ) -> list[Asked]:
-        """The next queries, one for each state; or for that many of the log's starts."""
+        """Several queries at once, chosen so that together they teach most.
+
+        Args:
+            observations: one state for each query; or a count, for that many of the log's starts.
+            last_actions: the action in force in each state.
+            confirm: as for `ask`.
+            **limits: `low`, `high`, `max_change` or `allowed`, as for `ask`.
+
+        Example:
+            `first, second = campaign.ask_many([[470, 35], [510, 30]], high=60)`
+        """
         columns, folder = self._columns, self._folder
         count = observations if isinstance(observations, int) else len(observations)
         if count < 1 or len(last_actions or range(count)) != count:
             raise UserError("Ask for one state or more, with no last action or one for each.")
         with self._journal() as journal:
             asking.check_room(folder, journal, count)
-            told, seen = len(journal.queries), limiting.seen_by(folder)
+            told, seen = len(journal.queries), limiting.seen_by(folder, journal=journal)
             if isinstance(observations, int):
                 states = asking.logged_starts(folder, count, told)
             else:
@@ -91,10 +132,22 @@ class QueryCampaign:
         discard: bool = False,
         confirm: bool = False,
     ) -> Told:
-        """Put a query's result on disk. Give `action` if it was not the one proposed.
+        """Put a query's result on disk. Telling the same result again is safe.
 
-        With `correct`, the values given replace those of a recorded query. `discard` sets a spoiled
-        try aside, and `confirm` vouches for a value far from all that has been seen.
+        Args:
+            query: its number, as `ask` gave it.
+            reward: in the log's units. Not needed where `data.reward` is a formula.
+            next_observation: the state that followed. Not needed if `terminated`.
+            action: as applied, if not as proposed.
+            observation: the state it was applied in, if not as asked.
+            terminated: nothing more can happen in this episode.
+            truncated: the episode was cut short.
+            correct: replace the given values of a recorded query.
+            discard: set a spoiled try aside. It stays spent.
+            confirm: vouch for a value far from all that has been seen.
+
+        Example:
+            `campaign.tell(1, reward=-12, next_observation=[488, 34], action=55).remaining`
         """
         told = {"query": query, "reward": reward, "next_observation": next_observation}
         told |= {"action": action, "observation": observation}
@@ -104,14 +157,25 @@ class QueryCampaign:
         )[0]
 
     def tell_many(self, results: Sequence[Mapping[str, Any]]) -> list[Told]:
-        """Each holds `tell`'s arguments by name. All are recorded, or none."""
+        """Record several results: all of them, or none.
+
+        Args:
+            results: `tell`'s arguments by name, for each query in order.
+
+        Example:
+            `campaign.tell_many([{"query": 1, "reward": -12, "next_observation": [488, 34]}])`
+        """
         columns, folder = self._columns, self._folder
         with self._journal() as journal:
-            teller, outcomes = Teller(folder, columns, journal), []
-            corrections = len(journal.corrected)
+            seen = limiting.seen_by(folder, journal=journal)
+            vet = partial(limiting.refuse_absurd, seen, columns)
+            teller = Teller(journal, columns, limiting.formula_of(folder, columns), vet)
+            corrections, outcomes = len(journal.corrected), []
             for result in results:
                 try:
-                    outcomes.append((result["query"], *teller.enter(result)))
+                    if (number := index(result["query"])) > len(journal.queries):
+                        asking.check_room(folder, journal)
+                    outcomes.append((number, *teller.enter(number, result)))
                 except UserError as error:
                     if len(results) == 1:
                         raise
@@ -128,7 +192,7 @@ class QueryCampaign:
             refresh_results(folder, used)
             return [
                 Told(
-                    query=int(query),
+                    query=query,
                     outcome=outcome,
                     observation=columns.named_observation(journal.queries[query - 1].observation),
                     named_action=columns.named_action(journal.queries[query - 1].action),
@@ -142,27 +206,39 @@ class QueryCampaign:
     def tell_file(
         self, path: str | PathLike[str], *, correct: bool = False, confirm: bool = False
     ) -> list[Told]:
-        """The same from a table with a row for each query."""
+        """Record the results in a table: all of them, or none.
+
+        Args:
+            path: a file with a row for each query, and the log's names for its columns.
+            correct: let its rows replace recorded ones.
+            confirm: as for `tell`.
+
+        Example:
+            `campaign.tell_file("tries.csv")`
+        """
         from pgo2_lightning.runs.tries import read_tries
 
         rows = read_tries(path, self._columns, self._folder.setting("data", {}))
         told = len(self._folder.open_journal().queries)
-        flags = [
-            {
-                "correct": correct and row["query"] <= told and not row.get("discard"),
-                "confirm": confirm,
-            }
-            for row in rows
-        ]
-        return self.tell_many([row | more for row, more in zip(rows, flags, strict=True)])
+        for row in rows:
+            row["correct"] = correct and row["query"] <= told and not row.get("discard")
+            row["confirm"] = confirm
+        return self.tell_many(rows)
 
     def status(self) -> Status:
-        """Takes no lock and writes nothing."""
+        """The budget, the queries so far and the policies. It waits for nothing.
+
+        Example:
+            `campaign.status().remaining`
+        """
         history, journal = self._folder.history(), self._folder.open_journal()
         used, budget = len(journal.queries), self._folder.budget()
         numbers = sorted({pending.number for pending in journal.pending if not pending.void})
         waiting = [asking.as_asked(self._columns, journal, number, budget) for number in numbers]
         wrong = learned_wrongly(history, journal, history.current)
+        queries = [self._entry(query) | {"earlier": []} for query in journal.queries]
+        for query in journal.corrected:
+            queries[query.number - 1]["earlier"].append(self._entry(query))
         return Status(
             used=used,
             remaining=budget - used,
@@ -178,49 +254,65 @@ class QueryCampaign:
                 {key: update[key] for key in ("source", "rows", "since", "withdrawn")}
                 for update in history.updates
             ],
-            queries=[
-                self._entry(query)
-                | {
-                    "earlier": [
-                        self._entry(q) for q in journal.corrected if q.number == query.number
-                    ]
-                }
-                for query in journal.queries
-            ],
+            queries=queries,
             observation_names=list(self._columns.users_observation_names),
             action_names=list(self._columns.users_action_names),
             notes=[f"{wrong}. Adapt again, or roll back."] * bool(wrong),
         )
 
     def adapt(self) -> Adapted:
-        """Fit a new policy to the queries. If it fails its checks, the current one stays."""
-        with self._journal() as journal:
-            return self._adapt(journal)
+        """Fit a new policy to the queries. If it fails its checks, the current one stays.
+
+        Example:
+            `campaign.adapt().accepted`
+        """
+        with self._learning() as learning:
+            return self._adapt(learning)
 
     def update(self, log: str | PathLike[str]) -> Adapted:
-        """The same from a later log of the system, which is read as the run's own was."""
-        from pgo2_lightning.runs.campaign_learning import add_update
+        """Adapt to a later log of the same system. No query is spent.
 
-        with self._journal() as journal:
-            add_update(self._folder, log, len(journal.queries))
-            _void_pending(journal)
-            return self._adapt(journal)
+        Args:
+            log: anything that `data.path` takes. It is read as the run's own log was.
+
+        Example:
+            `campaign.update("next_month.csv").findings`
+        """
+        with self._learning() as learning:
+            learning.add_update(log)
+            _void_pending(learning.journal)
+            return self._adapt(learning)
 
     def limits(self) -> dict[str, Any]:
-        """The `limits.*` that are set."""
+        """The `limits.*` that are set, such as `{"high": 60}`."""
         return limiting.stated_limits(self._folder)
 
     def set_limits(self, changes: Mapping[str, Any]) -> Adapted | None:
-        """As in `{"high": 60, "observation_high.level": None}`. Returns any training's verdict."""
-        from pgo2_lightning.runs.campaign_learning import has_new_limits, set_limits
+        """Change the limits. They bind at once, and the policy is trained under them if it can be.
 
-        with self._journal() as journal:
-            set_limits(self._folder, self._columns, changes)
-            _void_pending(journal)
-            return self._adapt(journal) if has_new_limits(self._folder) else None
+        Args:
+            changes: by the keys of `limits.*`. None lifts a limit.
+
+        Returns:
+            The verdict of that training, or None if there was none.
+
+        Example:
+            `campaign.set_limits({"high": 60, "observation_high.level": None})`
+        """
+        with self._learning() as learning:
+            learning.set_limits(changes)
+            _void_pending(learning.journal)
+            return self._adapt(learning) if learning.has_new_limits else None
 
     def rollback(self, to: str | None = None) -> str:
-        """Make the policy before this one current, or the one named. Returns its name."""
+        """Make an earlier policy current, and return its name. Nothing is deleted.
+
+        Args:
+            to: a name from `status().policies`; by default the policy before this one.
+
+        Example:
+            `campaign.rollback("offline")`
+        """
         with self._journal() as journal:
             history = self._folder.history()
             if to is None and not history.earlier and history.last_update:
@@ -244,20 +336,21 @@ class QueryCampaign:
         with self._folder.locked(_LOCK_WAIT):
             yield self._folder.open_journal()
 
-    def _adapt(self, journal: Journal) -> Adapted:
-        folder, history, used = self._folder, self._folder.history(), len(journal.queries)
-        previous, update = history.current, history.last_update
-        from pgo2_lightning.queries.evidence import FEWEST
-        from pgo2_lightning.runs.campaign_learning import adapt, has_new_limits
+    @contextmanager
+    def _learning(self) -> Iterator["Learning"]:
+        with self._journal() as journal:
+            from pgo2_lightning.runs.campaign_learning import Learning  # which brings in torch
 
-        if not (journal.sound or update or has_new_limits(folder)):
+            yield Learning(self._folder, self._columns, journal)
+
+    def _adapt(self, learning: "Learning") -> Adapted:
+        folder, history, used = self._folder, self._folder.history(), learning.told
+        previous = history.current
+        if not (learning.journal.sound or history.last_update or learning.has_new_limits):
             return Adapted(False, "no query has been told yet", {}, used, previous, previous, [])
         refresh_results(folder, used)
-        report = adapt(folder, journal).report()
-        if update and report["changed"]:
-            newer = sum(query.number > update["queries"] for query in journal.sound)
-            report["since"] = update["since"] if newer < FEWEST else None
-        refresh_results(folder, used, **{"since": None} | report)
+        report = learning.adapt()
+        refresh_results(folder, used, **report)
         notes = []
         # Where a gain was measured, the current policy has held its own.
         if not report["accepted"] and report["gain"] is None and previous != OFFLINE:
@@ -281,14 +374,9 @@ class QueryCampaign:
         return [f"{wrong}, so {name} is now current. Adapt again."]
 
     def _entry(self, query: Query) -> dict[str, Any]:
-        columns, hidden = self._columns, ("number", "anchor_row", "anchor_distance", "last_action")
+        hidden = "number", "anchor_row", "anchor_distance", "last_action"
         entry = {"query": query.number} | {k: v for k, v in vars(query).items() if k not in hidden}
-        if columns.codebook:
-            for key in ("observation", "next_observation"):
-                entry[key] = list(columns.named_observation(entry[key]).values())
-            for key in ("action", "proposed"):
-                entry[key] = None if entry[key] is None else columns.users_action(entry[key])
-        return entry
+        return self._columns.as_typed(entry)
 
 
 def _void_pending(journal: Journal) -> None:

@@ -16,7 +16,7 @@ from pgo2_lightning.queries.limits import QueryLimits
 from pgo2_lightning.queries.trails import leading_to
 from pgo2_lightning.runs.campaign_reports import Anchor, Asked
 from pgo2_lightning.runs.folder import RunFolder
-from pgo2_lightning.runs.limiting import limits_of
+from pgo2_lightning.runs.limiting import formula_of, limits_of
 
 
 def check_room(folder: RunFolder, journal: Journal, count: int = 1) -> None:
@@ -49,31 +49,28 @@ def pose(
     lasting, questions, known = limits_of(folder), [], list[Pending]()
     for number, (state, last) in enumerate(zip(states, last_actions, strict=True), 1):
         if last is not None and own.max_change is None and lasting.max_change is None:
-            _check_reads_previous(folder)
+            formula = formula_of(folder, columns)
+            if not (formula and formula.reads_previous):
+                raise UserError("--last-action applies only with --max-change.")
         in_force = last
         if last is None and journal.queries:
             before = leading_to(journal.queries, state)
             before = before or (journal.queries[-1] if len(states) == 1 else None)
             in_force = None if before is None or before.discarded else before.action
         limits = own.resolve(columns, lasting, in_force)
-        questions.append((state, limits, last))
+        questions.append((state, limits))
         earlier = [p for p in journal.proposals(len(journal.queries) + number) if not p.void]
         known += [p for p in earlier if same(p.observation, state) and p.limits == limits][-1:]
     if len(known) < len(states):
-        from pgo2_lightning.runs.campaign_learning import Question, propose
+        from pgo2_lightning.runs.campaign_learning import Learning
 
-        known = propose(folder, columns, journal, [Question(*each) for each in questions])
+        known = Learning(folder, columns, journal).propose(questions)
     known = [replace(p, last_action=last) for p, last in zip(known, last_actions, strict=True)]
     if all(journal.proposals(p.number)[-1:] == [p] for p in known):
         return False
     kept = [p for p in journal.pending if not any(_alike(p, other) for other in known)]
     journal.pending = kept + known
     return True
-
-
-def _check_reads_previous(folder: RunFolder) -> None:
-    if "previous_" not in (folder.setting("data.reward") or ""):
-        raise UserError("--last-action applies only with --max-change.")
 
 
 def as_asked(columns: Columns, journal: Journal, number: int, budget: int) -> Asked:

@@ -1,8 +1,12 @@
-"""What each step of a campaign returns. With `--json`, a command prints these same fields."""
+"""What each step of a campaign reports: to its caller, with `--json`, and in results.json."""
 
+import logging
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any
+
+from pgo2_lightning.errors import UserError
+from pgo2_lightning.runs.folder import OFFLINE, RunFolder
 
 
 @dataclass(frozen=True)
@@ -18,6 +22,8 @@ class Anchor:
 
 @dataclass(frozen=True)
 class Asked:
+    """A proposed query."""
+
     query: int
     action: Any  # a list; or if discrete a whole number, or what stands in the log
     remaining: int  # with this query, which is not spent until it is told
@@ -33,6 +39,8 @@ class Asked:
 
 @dataclass(frozen=True)
 class Told:
+    """What became of a result that was told."""
+
     query: int
     outcome: str  # recorded, repeated, corrected or discarded
     observation: dict[str, Any]
@@ -44,6 +52,8 @@ class Told:
 
 @dataclass(frozen=True)
 class Status:
+    """The budget, the queries and the policies."""
+
     used: int
     remaining: int
     budget: int
@@ -60,6 +70,8 @@ class Status:
 
 @dataclass(frozen=True)
 class Adapted:
+    """The verdict on a new policy, and what the evidence shows of the system."""
+
     accepted: bool
     reason: str
     checks: dict[str, float]
@@ -67,9 +79,7 @@ class Adapted:
     policy: str  # current now
     previous: str  # current before
     notes: list[str]
-    changed: bool | None = (
-        None  # whether the system differs from the log's; None if nothing can tell
-    )
+    changed: bool | None = None  # whether the system differs from the log's; None if unknown
     findings: list[str] = field(default_factory=list)  # how, in sentences
     gain: dict[str, float] | None = None  # predicted: value, low and high
     suspects: list[int] = field(default_factory=list)  # queries that may have been told wrongly
@@ -96,3 +106,29 @@ def learned(report: Mapping[str, Any]) -> list[str]:
             f"The queries gave up {report['cost']:.3g} of reward against the offline policy."
         )
     return lines
+
+
+def refresh_results(folder: RunFolder, used: int, **verdict: Any) -> None:
+    """The journal and the policy history are the record, so failing here fails no command."""
+    try:
+        results = folder.read_results()
+        if "online" in results:
+            online = _of_current_policy(folder, results) | {"queries": used} | verdict
+            if online != results["online"]:
+                folder.write_results(results | {"online": online})
+    except (OSError, UserError) as error:
+        logging.getLogger(__name__).warning("%s is out of date: %s", folder.results, error)
+
+
+def _of_current_policy(folder: RunFolder, results: dict[str, Any]) -> dict[str, Any]:
+    history, online = folder.history(), results["online"]
+    name = history.current
+    if online.get("policy", name) == name:
+        return online | {"policy": name}
+    # Returns measured for another policy must not be passed off as this one's.
+    measures: dict[str, Any] = {"return": None, "score": None, "starts": {}}
+    if name == OFFLINE:
+        measures = {key: results["offline"][key] for key in measures}
+    of_verdict = {one.name for one in fields(Adapted)} - {"queries"}
+    kept = {key: online[key] for key in online if key not in of_verdict}
+    return kept | measures | {"steps": history.version(name)["steps"], "policy": name}

@@ -40,7 +40,7 @@ _DECAYS = {"lsmc": 1.0, "lstd": 0.0, "lstd-lambda": 0.7}  # each method's λ
 
 
 def evaluate_run(
-    run: Path,
+    run: str | Path,
     policy_name: str = "current",
     method: str = "auto",
     decay: float | None = None,
@@ -58,15 +58,17 @@ def evaluate_run(
     torch.set_num_threads(config.trainer.threads)
     custom, report = config.task.name == "custom", dict[str, Any](policy=name)
     simulated = not custom or (config.task.env_id and config.evaluation.episodes)
+    has_env = not custom or config.task.env_id is not None
     if method == "rollouts" or (method == "auto" and simulated and data is None):
-        if data is not None or (custom and config.task.env_id is None):
+        if data is not None or not has_env:
             raise UserError(
                 "--method rollouts needs a run with a task.env_id, and takes no --data."
             )
         config.evaluation.episodes = config.evaluation.episodes or ASKED_EPISODES
         return report | {"method": "rollouts"} | _by_rollouts(policy, config, folder)
     if is_image(policy.units.state_shape):
-        raise Unsuited("A log of images gives no estimate: use --method rollouts.")
+        remedy = "use --method rollouts" if has_env else "it takes rollouts, and so a task.env_id"
+        raise Unsuited(f"A log of images gives no estimate: {remedy}.")
     modelling = open_modelling(folder, config, folder.open_log(), policy)
     modelling.saves = False
     log, evidence = modelling.log, open_evidence(folder)

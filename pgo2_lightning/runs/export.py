@@ -73,7 +73,7 @@ class _Exported(nn.Module):
 
 
 def export_run(
-    run: Path, kind: str, out: Path, policy_name: str = "current", masks: bool = False
+    run: str | Path, kind: str, out: Path, policy_name: str = "current", masks: bool = False
 ) -> dict[str, Any]:
     folder = RunFolder.trained(run)
     name, policy = for_plant(folder, policy_name)

@@ -1,4 +1,4 @@
-"""A run's limits and what it has seen, read without the wait for torch."""
+"""What binds a run's queries and policies, read without the wait for torch."""
 
 import shlex
 from dataclasses import asdict
@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from pgo2_lightning.data.formula import RewardFormula
 from pgo2_lightning.data.storage import open_log
 from pgo2_lightning.errors import UserError
 from pgo2_lightning.policies.config import LimitsConfig
@@ -13,7 +14,7 @@ from pgo2_lightning.policies.limits import Limits, Seen
 from pgo2_lightning.queries.entries import Columns, shown
 from pgo2_lightning.queries.journal import Journal
 from pgo2_lightning.queries.limits import resolve_limits
-from pgo2_lightning.runs.folder import RunFolder
+from pgo2_lightning.runs.folder import PolicyHistory, RunFolder
 
 # In widths beyond all that has been seen. A reward may hold a fine.
 _FAR, _ABSURD = 10, 100
@@ -62,10 +63,32 @@ def refuse_unfit(folder: RunFolder, name: str) -> None:
         )
 
 
-def seen_by(folder: RunFolder, version: dict[str, Any] | None = None) -> Seen:
-    """The log, and the queries and later logs that a policy learned from; by default all."""
+def learned_wrongly(history: PolicyHistory, journal: Journal, name: str) -> str | None:
+    """A sentence, if a query has been corrected or discarded since that policy learned from it."""
+    version = history.version(name)
+    since = {query.number for query in journal.corrected[version.get("corrections", 0) :]}
+    wrong = ", ".join(str(number) for number in sorted(since) if number <= version["queries"])
+    return (
+        f"The policy {name} learned from query {wrong} before it was corrected" if wrong else None
+    )
+
+
+def formula_of(folder: RunFolder, columns: Columns) -> RewardFormula | None:
+    if (text := folder.setting("data.reward")) is None:
+        return None
+    return RewardFormula(text, columns.observation_names, columns.action_names, columns.codebook)
+
+
+def seen_by(
+    folder: RunFolder, version: dict[str, Any] | None = None, *, journal: Journal | None = None
+) -> Seen:
+    """The log, and the queries and later logs that a policy learned from; by default all.
+
+    Give the `journal` if it is open already.
+    """
     seen, updates = _seen_in_log(folder), folder.history().updates
-    queries = Journal.open(folder.journal).sound if version is None or version["queries"] else []
+    reads_queries = version is None or version["queries"]
+    queries = (journal or Journal.open(folder.journal)).sound if reads_queries else []
     if version is not None:
         queries = [query for query in queries if query.number <= version["queries"]]
         queries = [query for query in queries if query.number not in version.get("suspects", ())]

@@ -29,12 +29,11 @@ from pgo2_lightning.queries.journal import Query
 from pgo2_lightning.queries.offline_fit import improve_offline
 from pgo2_lightning.runs import results as reporting
 from pgo2_lightning.runs.board import Board
-from pgo2_lightning.runs.campaign_telling import formula_of
 from pgo2_lightning.runs.config import Config
 from pgo2_lightning.runs.folder import OFFLINE, RunFolder
 from pgo2_lightning.runs.inputs import Inputs
 from pgo2_lightning.runs.launch import device_of
-from pgo2_lightning.runs.limiting import refuse_absurd, seen_by, to_train_under
+from pgo2_lightning.runs.limiting import formula_of, refuse_absurd, seen_by, to_train_under
 from pgo2_lightning.runs.loading import adopt, note_declined, open_learner, open_modelling
 from pgo2_lightning.runs.policy_choice import choose_policy
 from pgo2_lightning.runs.trainers import make_trainer

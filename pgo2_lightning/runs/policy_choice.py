@@ -4,9 +4,8 @@ from pgo2_lightning.errors import UserError, unknown_name
 from pgo2_lightning.policies.policy import Policy
 from pgo2_lightning.queries.entries import Columns
 from pgo2_lightning.queries.journal import Journal
-from pgo2_lightning.runs.campaign_telling import learned_wrongly
 from pgo2_lightning.runs.folder import RunFolder
-from pgo2_lightning.runs.limiting import limits_of, refuse_unfit, seen_by
+from pgo2_lightning.runs.limiting import learned_wrongly, limits_of, refuse_unfit, seen_by
 
 
 def choose_policy(folder: RunFolder, name: str) -> tuple[str, Policy]:
@@ -24,9 +23,10 @@ def for_plant(folder: RunFolder, name: str) -> tuple[str, Policy]:
     """The same, as it leaves the run: it knows the user's names, and refuses a wild reading."""
     name, policy = choose_policy(folder, name)
     refuse_unfit(folder, name)
-    if wrong := learned_wrongly(folder.history(), Journal.open(folder.journal), name):
+    history, journal = folder.history(), Journal.open(folder.journal)
+    if wrong := learned_wrongly(history, journal, name):
         raise UserError(f"{wrong}. Adapt again, or roll back.")
     columns = Columns.of(folder.read_spaces())
-    policy.limit(policy.guard.limits, seen_by(folder, folder.history().version(name)))
+    policy.limit(policy.guard.limits, seen_by(folder, history.version(name), journal=journal))
     policy.observation_names, policy.codebook = columns.observation_names, columns.codebook
     return name, policy

@@ -11,7 +11,8 @@ from pgo2_lightning import QueryCampaign
 from pgo2_lightning.dynamics.held_out import held_out
 from pgo2_lightning.evaluation.modelled import acting
 from pgo2_lightning.queries.diagnosis import cost_of_queries
-from pgo2_lightning.runs.campaign_learning import add_update
+from pgo2_lightning.queries.entries import Columns
+from pgo2_lightning.runs.campaign_learning import Learning
 from pgo2_lightning.runs.folder import RunFolder
 from pgo2_lightning.runs.report.page import gather, render
 from pgo2_lightning.runs.report.subject import Subject
@@ -140,7 +141,8 @@ def test_each_query_is_shown_with_its_prediction_and_its_cost(tank):
 
 def test_after_a_change_the_yardstick_is_the_later_log_since_then(tank, tmp_path):
     rows = write_log(later := tmp_path / "later.csv", [1] * 4 + [0.75] * 4)
-    add_update(RunFolder(tank), later, 0)
+    folder = RunFolder(tank)
+    Learning(folder, Columns.of(folder.read_spaces()), folder.open_journal()).add_update(later)
     facts = gather(RunFolder(tank))
     score = facts["comparison"]["later"]
     assert score["value"] * (1 - score["gamma"]) == pytest.approx(rows[480:, -1].mean(), rel=0.25)

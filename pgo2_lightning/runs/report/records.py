@@ -7,8 +7,7 @@ import numpy as np
 from pgo2_lightning.data.episodes import episode_starts
 from pgo2_lightning.data.spaces import BoxActions
 from pgo2_lightning.errors import UserError
-from pgo2_lightning.runs.campaign_telling import learned_wrongly
-from pgo2_lightning.runs.limiting import refuse_unfit
+from pgo2_lightning.runs.limiting import learned_wrongly, refuse_unfit
 from pgo2_lightning.runs.report.subject import Subject, file_names
 
 
