@@ -11,6 +11,7 @@ from pgo2_lightning import QueryCampaign, UserError, load_policy
 from pgo2_lightning.policies.guard import NO_ACTION
 from pgo2_lightning.policies.policy import Policy
 from pgo2_lightning.runs.compose import compose
+from pgo2_lightning.runs.folder import RunFolder
 
 STATES = np.random.default_rng(0).normal([500, -5], [30, 2], (40, 2)).astype(np.float32)
 
@@ -153,14 +154,43 @@ def test_a_bad_limit_is_named_and_changes_nothing(pgo2, run, settings, message):
     assert (run / "config.yaml").read_bytes() == before
 
 
-def test_a_run_with_an_environment_keeps_them_in_queries(pgo2, train_tiny, tmp_path):
+@pytest.fixture
+def pendulum(pgo2, tmp_path):
     log = tmp_path / "log.hdf5"
-    assert pgo2("collect", "Pendulum-v1", "--steps=400", f"--out={log}").status == 0
-    task = "task=custom", "task.env_id=Pendulum-v1", f"data.path={log}", "online.queries=6"
+    sizes = "--steps=400", "--max-episode-steps=20"
+    assert pgo2("collect", "Pendulum-v1", *sizes, f"--out={log}").status == 0
+    return "task=custom", "task.env_id=Pendulum-v1", f"data.path={log}", "online.queries=6"
+
+
+def told(run):
+    return json.loads((run / "journal.json").read_text())["queries"]
+
+
+def test_a_run_with_an_environment_resumes_under_new_limits(pgo2, train_tiny, pendulum, tmp_path):
+    small = "dynamics.horizon=2", "dynamics.members=2", "dynamics.width=8", "algo.gamma=0.5"
+    run = train_tiny(tmp_path / "run", *pendulum, *small, "online.guard=false")
+    resume, before = ("train", f"run.dir={run}", "resume=true"), told(run)
+    assert any(not 1 <= query["action"][0] <= 1.5 for query in before)
+    refused = pgo2(*resume, "limits.low=1")
+    assert refused.status == 2 and f"pgo2 limits {run}" in refused.err
+    assert pgo2("limits", run, "low=1", "high=1.5").status == 0
+    trained = QueryCampaign(run).status().policy
+    assert trained != "offline" and pgo2(*resume).status == 0
+    assert (told(run), QueryCampaign(run).status().policy) == (before, trained)
+
+    assert pgo2(*resume, "online.queries=9").status == 0
+    assert told(run)[:6] == before
+    assert [1 <= query["action"][0] <= 1.5 for query in told(run)[6:]] == [True] * 3
+    history = RunFolder(run).history()
+    assert history.version(history.current)["limits"] == {"low": 1, "high": 1.5}
+    actions = load_policy(run).act([query["observation"] for query in before])
+    assert actions.min() >= 1 and actions.max() <= 1.5
+
+
+def test_a_run_with_an_environment_keeps_them_in_queries(pgo2, train_tiny, pendulum, tmp_path):
     limits = "limits.low=0.5", "limits.max_change=0.1", "limits.fallback=1"
-    run = train_tiny(tmp_path / "run", *task, *limits, "algo=td3bc", "evaluation.episodes=1")
-    queries = json.loads((run / "journal.json").read_text())["queries"]
-    torques = [1, *(query["action"][0] for query in queries)]
+    run = train_tiny(tmp_path / "run", *pendulum, *limits, "algo=td3bc", "evaluation.episodes=1")
+    torques = [1, *(query["action"][0] for query in told(run))]
     assert len(torques) == 7 and min(torques) >= 0.5 and np.abs(np.diff(torques)).max() < 0.1 + 1e-9
     refused = pgo2("limits", run, "observation_high.observations_2=1")
     assert refused.status == 2 and "needs algo=pgo2" in refused.err
