@@ -236,7 +236,7 @@ class QueryCampaign:
         numbers = sorted({pending.number for pending in journal.pending if not pending.void})
         waiting = [asking.as_asked(self._columns, journal, number, budget) for number in numbers]
         wrong = learned_wrongly(history, journal, history.current)
-        queries = [self._entry(query) | {"earlier": []} for query in journal.queries]
+        queries: list[Any] = [self._entry(query) | {"earlier": []} for query in journal.queries]
         for query in journal.corrected:
             queries[query.number - 1]["earlier"].append(self._entry(query))
         return Status(

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 
 from pgo2_lightning.algorithms.presets import ON_DOMAINS, PUBLISHED, PUBLISHED_ATARI
 from pgo2_lightning.algorithms.registry import ALGORITHMS
-from pgo2_lightning.errors import UserError, unknown_name
 from pgo2_lightning.runs.config import Config
 from pgo2_lightning.runs.keys import unknown_key
 from pgo2_lightning.tasks.registry import TASK_PRESETS
@@ -44,7 +43,7 @@ def text(prefix: str = "") -> str:
         for key, default, meaning in section.keys:
             lines += [_row(f"{key}={default}", meaning)] if key.startswith(prefix) else []
     if not lines:
-        raise _unlisted(prefix, [section.name for section in every if section.name])
+        raise unknown_key(prefix, [section.name for section in every if section.name])
     presets = [
         _row(cause, " ".join(chosen))
         for cause, settings in _presets().items()
@@ -80,10 +79,6 @@ def _presets() -> dict[str, list[str]]:
         for cause, preset in presets.items()
         if preset
     }
-
-
-def _unlisted(prefix: str, names: list[str]) -> UserError:
-    return unknown_key(prefix) if "." in prefix else unknown_name("section", prefix, names)
 
 
 def _row(head: str, body: str) -> str:

@@ -1,4 +1,5 @@
 import json
+import shlex
 
 import numpy as np
 import pytest
@@ -143,3 +144,15 @@ def test_a_damaged_journal_is_refused_and_left_alone(pgo2, run, spend):
     refused = pgo2("tell", run, *RESULT, "--obs=1,2", "--action=1,0")
     assert refused.status == 2 and "journal.json is damaged" in refused.err
     assert (run / "journal.json").read_bytes() == cut
+
+
+def test_a_suggested_correction_works_as_typed_where_columns_are_text(pgo2, train_tiny, tmp_path):
+    rows = [f"{i % 7},{('low one', 'high')[i % 3 > 0]},{i % 2},{i % 5}" for i in range(60)]
+    (log := tmp_path / "log.csv").write_text("\n".join(["obs_a,obs_grade,action,reward", *rows]))
+    settings = f"data.path={log}", "task.action_count=2", "algo=bc"
+    run = train_tiny(tmp_path / "run", "task=custom", *settings)
+    tell = "tell", run, "--query=1", "--obs=1,high", "--action=1", "--reward=0"
+    assert pgo2(*tell, "--next-obs=2,high").status == 0
+    advice = pgo2(*tell, "--next-obs=2,low one").err.partition("tell it with: ")[2]
+    assert pgo2(*tell[:3], *shlex.split(advice.partition(". If")[0])).status == 0
+    assert pgo2("status", run, "--json").json["queries"][0]["next_observation"] == [2, "low one"]

@@ -27,9 +27,15 @@ def stored(request, lab):
 
 
 def test_its_policies_act_as_they_did(stored, lab):
-    assert stored("campaign", "adapted") and not stored("campaign", "offline")
+    expected = json.loads((lab.path / "expected.json").read_text())
+
+    def nearest():  # in format 3 the two differ by less than the tolerance
+        actions = load_policy(lab.path / "campaign").act(expected["probes"])
+        return min("adapted", "offline", key=lambda name: np.abs(actions - expected[name]).max())
+
+    assert stored("campaign", "adapted") and nearest() == "adapted"
     QueryCampaign(lab.path / "campaign").rollback()
-    assert stored("campaign", "offline")
+    assert stored("campaign", "offline") and nearest() == "offline"
 
 
 def test_its_campaign_goes_on(stored, lab):
