@@ -58,7 +58,7 @@ class Stopwatch(Callback):
         advance, self.inside, self.flops = module.advance, 0.0, 0
 
         def watched(batch: Any) -> Any:
-            if WARM_UP - 10 <= batch.step < WARM_UP and module.replays is None:
+            if WARM_UP - 10 <= batch.step < WARM_UP and module.graphs is None:
                 with FlopCounterMode(display=False) as counter:
                     metrics = advance(batch)
                 self.flops += counter.get_total_flops()

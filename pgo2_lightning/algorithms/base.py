@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any, Self, TypeVar
 
 import torch
-from lightning import LightningModule
+from lightning import LightningModule, Trainer
 from lightning.fabric.utilities.cloud_io import get_filesystem
 from lightning.pytorch.strategies import DDPStrategy
 from torch import Tensor
@@ -200,8 +200,7 @@ class Algorithm(LightningModule, metaclass=_FromSpec):
         if not hasattr(trainer.datamodule, "spec"):
             raise UserError("Give the Trainer an OfflineDataModule: trainer.fit(model, data).")
         self.attach(trainer.datamodule.spec)
-        if trainer.precision.endswith("-true") and trainer.precision != "32-true":
-            raise UserError(f"Weights stay in float32. Use bf16-mixed, not {trainer.precision}.")
+        refuse_true_precision(trainer)
         if isinstance(trainer.strategy, DDPStrategy):
             # Each loss reaches only some parameters, and buffers are equal without being sent.
             trainer.strategy._ddp_kwargs.update(
@@ -315,6 +314,11 @@ class Algorithm(LightningModule, metaclass=_FromSpec):
     def _wrapped(self) -> list[Any]:
         optimizers = self.optimizers()
         return optimizers if isinstance(optimizers, list) else [optimizers]
+
+
+def refuse_true_precision(trainer: Trainer) -> None:
+    if trainer.precision.endswith("-true") and trainer.precision != "32-true":
+        raise UserError(f"Weights stay in float32. Use bf16-mixed, not {trainer.precision}.")
 
 
 def group_of(parameters: Iterable[Tensor], lr: float) -> dict[str, Any]:

@@ -3,8 +3,9 @@
 import copy
 from collections.abc import Sequence
 from dataclasses import asdict
+from os import PathLike
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import torch
 from numpy.typing import ArrayLike
@@ -20,6 +21,9 @@ from pgo2_lightning.policies.limits import Limits, Seen
 from pgo2_lightning.policies.tensor_files import read_tensors, write_tensors
 from pgo2_lightning.policies.units import Units
 from pgo2_lightning.trust import Code, keep
+
+if TYPE_CHECKING:
+    from pgo2_lightning.policies.export import Match
 
 FORMAT = 3
 # A file names a built-in class by its kind, so that the class may move; a user's, by its path.
@@ -156,6 +160,20 @@ class Policy(nn.Module):
     def controller(self, last_action: ArrayLike | None = None) -> Controller:
         """This policy with a memory: call its `step` once for each observation."""
         return Controller(self, last_action)
+
+    def export(self, path: str | PathLike[str], masks: bool = False) -> "Match":
+        """Write one file that acts without this package, with the policy's scalers and limits.
+
+        Args:
+            path: ends in `.onnx`, or in `.pt2` for `torch.export`.
+            masks: add an input that says which discrete actions are allowed.
+
+        Returns:
+            How far the file's actions are from the policy's, on random states.
+        """
+        from pgo2_lightning.policies.export import export_policy
+
+        return export_policy(self, Path(path), masks=masks)
 
     def cells(self) -> int:
         """About how many numbers acting on one state holds at a time."""

@@ -20,9 +20,8 @@ from pgo2_lightning.queries.environment import (
 )
 from pgo2_lightning.queries.final_fit import FinalFit
 from pgo2_lightning.runs import results as reporting
-from pgo2_lightning.runs.campaign_telling import formula_of
 from pgo2_lightning.runs.folder import OFFLINE
-from pgo2_lightning.runs.limiting import seen_by, to_train_under
+from pgo2_lightning.runs.limiting import formula_of, seen_by, to_train_under
 from pgo2_lightning.runs.loading import adopt, note_declined, open_learner
 from pgo2_lightning.runs.policy_choice import choose_policy
 from pgo2_lightning.runs.run import Run
@@ -93,7 +92,7 @@ def _source(run: Run, learner: Learner) -> QuerySource:
         restore_state=config.task.restores(),
         expert=run.inputs.expert,
         formula=formula_of(run.folder, Columns.of(run.folder.read_spaces())),
-        seen=seen_by(run.folder) if config.task.name == "custom" else None,
+        seen=seen_by(run.folder, journal=run.journal) if config.task.name == "custom" else None,
     )
 
 

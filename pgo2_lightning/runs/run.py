@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from lightning import Callback, LightningModule, Trainer
+from lightning.pytorch.callbacks import ProgressBar
 
 from pgo2_lightning import ranks
 from pgo2_lightning.algorithms.registry import entry_of
@@ -90,7 +91,8 @@ class Run:
         log_every: int = 1,
     ) -> Trainer:
         """A new one for that module's phase, with the run's callbacks around the phase's own."""
-        bars = [PhaseBar(log_every)] if self.config.report.progress else []
+        own_bar = any(isinstance(callback, ProgressBar) for callback in self.inputs.callbacks)
+        bars = [PhaseBar(log_every)] if self.config.report.progress and not own_bar else []
         stop = SafeStop(self.request, save, save_every)
         callbacks = [ActionSolver(), *own, *bars, *self.inputs.callbacks, stop]
         arguments = self.inputs.trainer_arguments

@@ -20,11 +20,12 @@ from lightning.pytorch.strategies import DDPStrategy, Strategy
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from pgo2_lightning import ranks
-from pgo2_lightning.algorithms.base import CHECKPOINT_FORMAT
-from pgo2_lightning.errors import UserError, unknown_name
+from pgo2_lightning.algorithms.base import CHECKPOINT_FORMAT, refuse_true_precision
+from pgo2_lightning.errors import UserError
 from pgo2_lightning.plugins import is_path, load_plugin
 from pgo2_lightning.policies.tensor_files import read_tensors, write_tensors
 from pgo2_lightning.runs.config import Config
+from pgo2_lightning.runs.keys import unknown_key
 from pgo2_lightning.runs.launch import device_of
 
 _BESIDE_THE_POINT = (
@@ -116,8 +117,7 @@ def trainer_arguments(config: Config) -> dict[str, Any]:
         if name in _OURS:
             raise UserError(f"A run sets {key} itself. Use {_OURS[name]}.")
         if name not in known:
-            names = (*known, *vars(config.trainer))
-            raise unknown_name("key", key, [f"trainer.{n}" for n in names if n != "extra"])
+            raise unknown_key(key, [f"trainer.{argument}" for argument in known])
         if value is None:
             del arguments[name]
         elif name in _BASES:
@@ -163,15 +163,16 @@ def make_trainer(
         "default_root_dir": config.run.dir,
         "max_epochs": 1,
         "log_every_n_steps": log_every,
-        "val_check_interval": log_every,
-        "check_val_every_n_epoch": None,
-        "limit_val_batches": 1 if config.offline.held_out else 0,
+        "limit_val_batches": 0,
         "num_sanity_val_steps": 0,
         "enable_checkpointing": any(isinstance(callback, Checkpoint) for callback in callbacks),
         "enable_progress_bar": any(isinstance(callback, ProgressBar) for callback in callbacks),
         "enable_model_summary": False,
         "enable_autolog_hparams": False,  # the run logs its whole config when it ends
     }
+    if config.offline.held_out:
+        ours |= {"limit_val_batches": 1, "check_val_every_n_epoch": None}
+        ours["val_check_interval"] = log_every
     if arguments.get("enable_progress_bar") is False:
         callbacks = [callback for callback in callbacks if not isinstance(callback, ProgressBar)]
     plugins = [*_listed(arguments.get("plugins", [])), _VersionedCheckpoints()]
@@ -180,6 +181,7 @@ def make_trainer(
         trainer = Trainer(**ours | {**arguments, "plugins": plugins, "callbacks": list(callbacks)})
     except (MisconfigurationException, ValueError, TypeError) as error:
         raise UserError(f"Lightning refuses these trainer.* settings: {error}") from error
+    refuse_true_precision(trainer)
     if trainer.gradient_clip_val or trainer.accumulate_grad_batches != 1:
         raise UserError(
             "With several optimizers, Lightning neither clips nor accumulates gradients. Clip them "

@@ -12,9 +12,9 @@ from pgo2_lightning import load_policy
 from pgo2_lightning.algorithms.baseline import Baseline
 from pgo2_lightning.algorithms.registry import ALGORITHMS
 from pgo2_lightning.data.storage import open_log
+from pgo2_lightning.policies.export import export_policy
 from pgo2_lightning.policies.limits import Limits
 from pgo2_lightning.queries import anchor_cells, anchors
-from pgo2_lightning.runs.export import export_policy
 from pgo2_lightning.tasks.config import TaskConfig
 
 SHALLOW = ["lspi", "vi_lcb", "q_lcb"]
@@ -64,7 +64,9 @@ def test_it_learns_reloads_keeps_its_bounds_and_exports(algo, task, lab):
     else:
         assert set(actions) <= {-1, 0, 1}
 
-    match = export_policy(policy, open_log(lab.run / "log.npz"), "pt2", lab.path / "p.pt2", "p")
+    match = export_policy(
+        policy, lab.path / "p.pt2", None, open_log(lab.run / "log.npz").observations
+    )
     assert match.beyond_tolerance == 0
 
 

@@ -1,5 +1,6 @@
 """What a GPU needs of an update: as far as a CPU can show it, and on one if there is one."""
 
+import sys
 from contextlib import chdir
 from importlib import import_module
 from pathlib import Path
@@ -162,6 +163,10 @@ def test_an_update_neither_waits_for_the_device_nor_copies_to_it(case, lab, monk
         torch.__future__.set_swap_module_params_on_conversion(False)
     monkeypatch.setattr(
         torch, "autocast", lambda *_, **__: torch.set_grad_enabled(torch.is_grad_enabled())
+    )
+    monkeypatch.setattr(torch, "is_autocast_enabled", lambda _: False)
+    monkeypatch.setattr(
+        sys.modules["torch.optim.adam"], "_device_dtype_check_for_fused", lambda _: 0
     )
     buffer, rows = on_meta(buffer), torch.arange(32, device="meta")
     algorithm.noise = Noise(stream(0), torch.device("meta"))

@@ -1,5 +1,6 @@
 """A policy as one file that acts without this package, checked against the policy itself."""
 
+import copy
 import io
 import json
 import logging
@@ -9,20 +10,17 @@ from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.export import ExportedProgram
 
-from pgo2_lightning.data.transitions import Transitions
 from pgo2_lightning.errors import UserError, missing_extra
 from pgo2_lightning.files import replacing
 from pgo2_lightning.policies.guard import NO_ACTION
 from pgo2_lightning.policies.policy import Policy
-from pgo2_lightning.runs.folder import RunFolder
-from pgo2_lightning.runs.policy_choice import for_plant
+from pgo2_lightning.seeding import stream
 
 TOLERANCE = 1e-4  # of the action range
 _FORMAT = 1
@@ -30,7 +28,7 @@ _METADATA_KEY = "pgo2"
 _OPSET = 18
 _CHECKED_STATES = 10_000
 _CHECKED_CELLS = 2**25  # fewer, if they are images
-_CHECKED_ALONE = 8
+_CHECKED_ALONE, _RANDOM_STATES = 8, 1000
 
 Runner = Callable[..., np.ndarray]  # from an exported file's inputs to its actions
 
@@ -72,31 +70,39 @@ class _Exported(nn.Module):
         return tuple(given[name] for name in self.inputs)
 
 
-def export_run(
-    run: Path, kind: str, out: Path, policy_name: str = "current", masks: bool = False
-) -> dict[str, Any]:
-    folder = RunFolder.trained(run)
-    name, policy = for_plant(folder, policy_name)
-    match = export_policy(policy, folder.open_log(), kind, out, name, masks)
-    return {"file": str(out), "format": kind, "policy": name, **asdict(match)}
-
-
 def export_policy(
-    policy: Policy, log: Transitions, kind: str, out: Path, name: str, masks: bool = False
+    policy: Policy,
+    out: Path,
+    kind: str | None = None,
+    observations: np.ndarray | None = None,
+    name: str = "current",
+    masks: bool = False,
 ) -> Match:
+    """Checked on those observations, or else on random ones with the log's mean and spread.
+
+    The file's metadata, under `pgo2`, is the JSON object built here. Several numbered discrete
+    actions come out as int64 (batch, columns).
+    """
+    kind, book, units = _format_of(out, kind), policy.codebook, policy.units
+    if observations is None:
+        rows = min(_RANDOM_STATES, _CHECKED_CELLS // units.mean.numel() + 1)
+        draws = torch.randn(rows, *units.state_shape, generator=stream(0, "export")).clamp(-2, 2)
+        observations = (units.mean.cpu() + units.spread.cpu() * draws).numpy()
+        observations = observations.clip(*policy.guard.sane.cpu().numpy())
     if kind == "onnx" and not all(map(find_spec, ("onnx", "onnxscript", "onnxruntime"))):
         raise missing_extra("Export to ONNX", "export")
     if masks and not policy.units.discrete:
-        raise UserError("--masks is for discrete actions, and this run's are continuous.")
-    module, native = _Exported(policy.for_export(), masks), _Exported(policy, masks)
+        raise UserError("A mask is for discrete actions, and this run's are continuous.")
+    module, native = (
+        _Exported(policy.for_export(), masks),
+        _Exported(copy.deepcopy(policy).cpu(), masks),
+    )
     limits = {key: values for key, values in vars(policy.guard.limits).items() if values}
     metadata = {
         "format": _FORMAT,
         "policy": name,
-        "observation_names": log.observation_names,
-        "action_names": log.codebook.action_columns
-        if log.codebook.codes_actions
-        else log.action_names,
+        "observation_names": policy.observation_names,
+        "action_names": book.action_columns if book.codes_actions else policy.action_names,
         "actions": asdict(policy.units.space),
         "action_values": policy.codebook.action_values,
         "inputs": module.inputs,
@@ -107,9 +113,24 @@ def export_policy(
     with replacing(out) as draft, _quiet():
         draft.touch()  # an unwritable place fails now, and not after the tracing
         content = serialise(_trace(module), module, json.dumps(metadata))
-        match = compare(native, load(content), log.observations)
+        match = compare(native, load(content), observations)
         draft.write_bytes(content)
     return match
+
+
+def _format_of(out: Path, stated: str | None) -> str:
+    ending = out.suffix.lower().removeprefix(".")
+    kind = stated or ending
+    if kind not in _FORMATS:
+        raise UserError(
+            f"The name {out} does not say which format: end it in .onnx or .pt2, or add --format."
+        )
+    if ending in _FORMATS and ending != kind:
+        raise UserError(f"--format {kind} does not match --out {out}. End it in .{kind}.")
+    # An export can be made again from its run. Anything else may be the only copy.
+    if out.is_dir() or (out.exists() and ending != kind):
+        raise UserError(f"{out} exists, and is not a .{kind} file. Choose another name.")
+    return kind
 
 
 @torch.no_grad()
