@@ -14,9 +14,9 @@ from typing import Any
 import numpy as np
 import torch
 from cells import Cells, command_line, markdown, pgo2, train
-from pgo2_lightning.runs.export import _FORMATS
 
 from pgo2_lightning.data.storage import open_log
+from pgo2_lightning.policies.export import _FORMATS
 
 FORMATS = ("onnx", "pt2")
 UPDATES = 800

@@ -122,9 +122,7 @@ def _format_of(out: Path, stated: str | None) -> str:
     ending = out.suffix.lower().removeprefix(".")
     kind = stated or ending
     if kind not in _FORMATS:
-        raise UserError(
-            f"The name {out} does not say which format: end it in .onnx or .pt2, or add --format."
-        )
+        raise UserError(f"{out} names no format. End it in .onnx or .pt2, or add --format.")
     if ending in _FORMATS and ending != kind:
         raise UserError(f"--format {kind} does not match --out {out}. End it in .{kind}.")
     # An export can be made again from its run. Anything else may be the only copy.

@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass, replace
+from pathlib import Path
 from typing import Any
 
 from lightning import Callback
@@ -13,7 +14,8 @@ from lightning.pytorch.utilities.exceptions import MisconfigurationException
 from pgo2_lightning.algorithms.base import Algorithm
 from pgo2_lightning.algorithms.registry import entry_of
 from pgo2_lightning.callbacks.early_stopping import StopOnReports
-from pgo2_lightning.data.storage import log_digest, stored_digest
+from pgo2_lightning.data.digest import files_digest
+from pgo2_lightning.data.storage import log_digest, open_log, stored_digest
 from pgo2_lightning.data.transitions import Transitions
 from pgo2_lightning.datamodules.offline import OfflineDataModule
 from pgo2_lightning.errors import UserError
@@ -86,8 +88,8 @@ def read_inputs(config: Config, given: Given, folder: RunFolder, stack: ExitStac
     datamodule: Callable[..., OfflineDataModule] = OfflineDataModule
     if config.datamodule is not None:
         datamodule = load_plugin("datamodule", config.datamodule, OfflineDataModule)
-    no_log = config.data.path is None and given.log is None and not folder.log.exists()
-    if config.task.name == "custom" and no_log:
+    kept = folder.log if folder.log.exists() else _borrowed_log(config)
+    if config.task.name == "custom" and not (config.data.path or kept) and given.log is None:
         raise UserError("task=custom needs a log: data.path=FILE.")
 
     seed_globals(environment_seed(config.seed, "make"))
@@ -128,15 +130,29 @@ def _callback(name: str, spec: Any) -> Callback:
 
 def _read_log(config: Config, source: Any, folder: RunFolder, task: Task) -> Transitions:
     if folder.log.exists() and folder.spaces.exists():
-        return folder.open_log()
+        log = folder.open_log()
+        if source is not None and log_digest(task.read_log(source)) != log_digest(log):
+            raise UserError(f"{folder.path} began with another log. Resume it with none.")
+        return log
+    if source is None and (borrowed := _borrowed_log(config)):
+        return open_log(borrowed)
     generated = source is None and config.data.path is None
-    log = task.make_log() if generated else task.read_log(*[source] * (source is not None))
+    log = task.make_log() if generated else task.read_log(source)
     if task.state_size not in (None, log.observations[0].size):
         raise UserError(
             f"{log.source} has {log.observations[0].size} observation columns, and the "
             f"environment's observations have {task.state_size}."
         )
     return log if generated else task.shifted(log)
+
+
+def _borrowed_log(config: Config) -> Path | None:
+    """The copy in `offline.from_run`, if a user's log is to be read alike and its files are gone."""
+    if config.offline.from_run is None or (config.task.name != "custom" and not config.data.path):
+        return None
+    source = RunFolder.trained(config.offline.from_run)
+    gone = not (config.data.path and files_digest(config.data.path))
+    return source.log if gone and load_config(source.config).data == config.data else None
 
 
 def _borrowed_policy(config: Config, source: RunFolder, log: Transitions) -> Policy | None:
@@ -153,11 +169,13 @@ def _borrowed_policy(config: Config, source: RunFolder, log: Transitions) -> Pol
     for key, value in ours.items():
         if key.startswith(shaping) and key != "offline.from_run" and value != theirs[key]:
             raise UserError(
-                f"offline.from_run: {source.path} has {key}={theirs[key]}, not {value}."
+                f"offline.from_run: {source.path} has {key}={theirs[key]}, not {value}. Leave out "
+                "one of the two."
             )
     if log_digest(log) != stored_digest(source.log):
-        raise UserError(
-            f"offline.from_run: {source.path} was trained on a different log. Leave that key out; "
-            f"or, for a later log of that system: pgo2 update {shlex.quote(str(source.path))} FILE"
-        )
+        advice = "To train on this one, leave that key out, and give the task's settings."
+        if theirs["algo.name"] == "pgo2" and theirs["online.final_fit"] == "lessons":
+            update = shlex.join(["pgo2", "update", str(source.path), config.data.path or "FILE"])
+            advice += f" If it is a later log of that system: {update}"
+        raise UserError(f"offline.from_run: {source.path} was trained on a different log. {advice}")
     return None if new_goal else Policy.load(source.policy(OFFLINE))

@@ -6,7 +6,8 @@ import torch
 import yaml
 
 from pgo2_lightning import QueryCampaign, UserError, load_policy
-from pgo2_lightning.runs.export import export_run
+from pgo2_lightning.runs.folder import RunFolder
+from pgo2_lightning.runs.policy_choice import for_plant
 
 
 def weights(run):
@@ -120,7 +121,7 @@ def test_a_corrected_typo_leaves_no_trace_in_the_policy(run, campaign, spend, tm
     with pytest.raises(UserError, match="before it was corrected"):
         campaign.rollback("adapted-1")
     with pytest.raises(UserError, match="before it was corrected"):
-        export_run(run, "pt2", run / "wrong.pt2", "adapted-1")
+        for_plant(RunFolder(run), "adapted-1")
     assert campaign.adapt().notes == []
     assert torch.equal(weights(run), weights(clean))
 
