@@ -3,6 +3,10 @@
 pgo2 collect Pendulum-v1 --steps 20000 --out pendulum.hdf5
 pgo2 collect Pendulum-v1 --policy runs/a --noise 0.2 --episodes 50 --out noisy.hdf5
 pgo2 collect plant:Tank-v0 --policy control:pid --format minari --out tank-pid-v0
+
+Its spaces must be arrays, or dicts and tuples of them. Continuous actions are clipped to their
+bounds, and recorded as applied. A Minari dataset that is written below $MINARI_DATASETS_PATH
+(~/.minari/datasets) loads by its id.
 """
 
 import argparse
@@ -18,8 +22,8 @@ from pgo2_lightning.errors import UserError
 if TYPE_CHECKING:
     import gymnasium as gym
 
-    from pgo2_lightning.data.writers import Episode
     from pgo2_lightning.tasks.recording import Actor
+    from pgo2_lightning.tasks.writers import Episode
 
 _DEFAULT_STEPS = 10_000
 
@@ -28,7 +32,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("env_id", metavar="ENV", help="a Gymnasium id; module:ID imports the module first")
     add("--out", type=Path, required=True, help="a .hdf5 file, or a folder for Minari")
-    add("--format", choices=("d4rl", "minari"), default="d4rl", help="default: d4rl")
+    add(
+        "--format",
+        choices=("d4rl", "minari"),
+        default="d4rl",
+        help="default: d4rl; minari needs that extra",
+    )
     add(
         "--policy",
         default="random",
@@ -45,8 +54,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--episodes", type=int, help="stop after this many, or at --steps if that is given")
     add("--max-episode-steps", type=int, metavar="STEPS", help="a time limit for each episode")
     add("--env-kwargs", default="{}", metavar="JSON", help="passed to gymnasium.make")
-    add("--seed", type=int, default=0, help="default: 0")
-    add("--overwrite", action="store_true", help="replace a log that is already at --out")
+    add("--seed", type=int, default=0, help="of the environment, actions and noise (default: 0)")
+    add("--overwrite", action="store_true", help="replace a log at --out, once the new is whole")
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -55,15 +64,15 @@ def run(arguments: argparse.Namespace) -> None:
 
     from tqdm import tqdm
 
-    from pgo2_lightning.data.writers import write_d4rl, write_minari
     from pgo2_lightning.tasks.recording import record_episodes
+    from pgo2_lightning.tasks.writers import write_d4rl, write_minari
 
     steps = arguments.steps or (None if arguments.episodes else _DEFAULT_STEPS)
     lengths, returns = [], []
     with _make_env(arguments) as env, tqdm(total=steps, unit="step", disable=None) as progress:
         episodes = record_episodes(
             env,
-            _load_actor(arguments.policy, env),
+            _load_actor(arguments.policy),
             steps=steps,
             episodes=arguments.episodes,
             noise=arguments.noise,
@@ -129,17 +138,17 @@ def _make_env(arguments: argparse.Namespace) -> "gym.Env":
         raise UserError(f"Cannot make the environment {arguments.env_id!r}: {error}") from error
 
 
-def _load_actor(policy: str, env: "gym.Env") -> "Actor | None":
+def _load_actor(policy: str) -> "Actor | None":
     if policy == "random":
         return None
     if Path(policy).is_dir():
         import pgo2_lightning
         from pgo2_lightning.runs.folder import RunFolder
-        from pgo2_lightning.tasks.recording import on_flat_observations
+        from pgo2_lightning.tasks.dict_order import as_row
 
         act, folder = pgo2_lightning.load_policy(policy).act, RunFolder(policy)
         order = folder.read_spaces().get("observation_order") if folder.spaces.exists() else None
-        return on_flat_observations(act, env.observation_space, order)
+        return lambda observation: act(as_row(observation, order))
     if ":" not in policy:
         raise UserError(f"--policy {policy} is not random, a run folder or module:callable.")
     try:

@@ -6,6 +6,16 @@ It takes the same data.* and task.* settings as `pgo2 train`:
     pgo2 inspect log.csv data.columns.actions=valve task.action_low=[0] task.action_high=[100]
 
 Where it has to guess a setting, it ends with a `pgo2 train` command to correct and run.
+Warnings leave the exit status at 0.
+
+Coverage is how much the action varies at a given state: 1 for a uniform random policy, and 0 for a
+deterministic one. Each of 1,000 rows is compared with its nearest neighbour among up to 20,000. It
+reads too high where neighbours are far apart, as in a small log or one with many columns.
+
+C*, shown where actions are discrete and states recur, is the largest ratio of the best policy's
+discounted occupancy of a state and action to the log's. The data that offline learning needs grows
+in proportion. It is exact for the log's own model, from its episodes' starts, at algo.gamma. In
+JSON it is `concentrability`, whose `value` is null if infinite.
 """
 
 import argparse
@@ -21,6 +31,7 @@ from typing import TYPE_CHECKING, Any
 
 from pgo2_lightning.data.spaces import ActionSpace, DiscreteActions
 from pgo2_lightning.errors import UserError
+from pgo2_lightning.trust import vouch
 
 if TYPE_CHECKING:
     from pgo2_lightning.data.transitions import Transitions
@@ -70,6 +81,7 @@ def _configure(arguments: list[str]) -> "Config":
 
     config = layered(*parse(arguments))
     check_values(config)
+    vouch(filter(None, [config.data.reader_code()]))  # the user has just typed it
     return config
 
 

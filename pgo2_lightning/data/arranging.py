@@ -6,33 +6,42 @@ from pgo2_lightning.data.boundaries import translate_flags
 from pgo2_lightning.data.columns import listing
 from pgo2_lightning.data.config import DataConfig
 from pgo2_lightning.data.ordering import order_rows
-from pgo2_lightning.data.pivoting import pivot
-from pgo2_lightning.data.resampling import own_readings, resampled
+from pgo2_lightning.data.resampling import pivot, resample
 from pgo2_lightning.data.rows import Rows
 from pgo2_lightning.data.selection import holds, keep_rows
-from pgo2_lightning.data.words import code_words
+from pgo2_lightning.data.words import code_ids, code_words
 from pgo2_lightning.errors import UserError
 
 NO_REWARD = "The log has no reward, so every reward is 0."
 
 
 def arrange(rows: Rows, config: DataConfig, rewardless: bool = False) -> Rows:
-    if not len(rows):
-        raise UserError(f"{rows.source} is empty: it has no rows of data.")
-    if rows.tags is not None:
-        rows = pivot(rows, config)
-        _settle_reward(rows, config, rewardless)
-        return rows
-    code_words(rows)
+    long = "tag" in rows.ids
+    rows = as_columns(rows, config)
     _settle_reward(rows, config, rewardless)
+    if long:
+        return rows
     translate_flags(rows)
     order_rows(rows, config)
     if rows.unused:
         rows.notes.append(f"Not used: {listing(rows.unused)}.")
     if config.resample is not None:
-        return resampled(rows, own_readings(rows), config)
+        return resample(rows, config)
     if config.where is not None:
         keep_rows(rows, config, holds(rows, config))
+        del rows.values["where"]
+    return rows
+
+
+def as_columns(rows: Rows, config: DataConfig) -> Rows:
+    """With ids and categories as codes, and a long table's tags as columns."""
+    if not len(rows):
+        raise UserError(f"{rows.source} is empty: it has no rows of data.")
+    if "episode" in rows.ids:
+        rows.episodes = code_ids(rows.ids.pop("episode"))[0]
+    if "tag" in rows.ids:
+        return pivot(rows, config)
+    code_words(rows)
     return rows
 
 

@@ -1,4 +1,4 @@
-"""Where episodes end, as far as a log's flags and ids say."""
+"""Where episodes end: by a log's flags and ids, less time limits, and at resets that none marks."""
 
 from dataclasses import dataclass
 
@@ -6,9 +6,11 @@ import numpy as np
 
 from pgo2_lightning.data.columns import DONE, bare
 from pgo2_lightning.data.config import ColumnsConfig
-from pgo2_lightning.data.rows import Rows, counted
-from pgo2_lightning.data.time_limits import find_time_limits
-from pgo2_lightning.errors import UserError
+from pgo2_lightning.data.rows import Rows, blocks, counted
+
+_PROBES, _SAMPLE_CELLS = 100, 2**20
+_SAMPLE = 20_000
+_MOST_COLUMNS = 1000
 
 
 @dataclass
@@ -18,39 +20,6 @@ class Boundaries:
     terminated: np.ndarray
     last: np.ndarray  # the last step of an episode, for whatever reason
     closing: np.ndarray  # no step: only the observation that follows an episode's last one
-
-
-def group_episodes(rows: Rows, interleaved: bool) -> None:
-    """Bring each episode's rows together if asked to; otherwise an id that returns is a new one."""
-    if rows.episodes is None:
-        if interleaved:
-            raise UserError(
-                f"{rows.source}: data.interleaved=true needs episode ids. "
-                "Name their column with data.columns.episode=NAME."
-            )
-        return
-    if interleaved:
-        if (rows.episodes < 0).any():
-            # Dropping the row would join its neighbours across a gap that nobody can place.
-            raise UserError(
-                f"{rows.source}, row {rows.numbers[rows.episodes.argmin()]}, column "
-                f"{rows.names['episode'][0]!r}: with data.interleaved=true every row needs an id."
-            )
-        rows.take(np.argsort(rows.episodes, kind="stable"))
-        return
-    known = np.flatnonzero(rows.episodes >= 0)
-    starts = known[np.diff(rows.episodes[known], prepend=-1) != 0]
-    returns = np.delete(starts, np.unique(rows.episodes[starts], return_index=True)[1])
-    if not len(returns) or rows.flag("terminated").all():
-        return
-    finding = f"row {rows.numbers[returns[0]]} returns to an earlier episode id"
-    remedy = "If episodes ran side by side, each in time order, set data.interleaved=true."
-    if "next_observations" not in rows.values and 2 * len(starts) > len(rows):
-        raise UserError(
-            f"{rows.source}: {finding}, and most rows are followed by another episode's, so "
-            f"their next observations are unknown. {remedy}"
-        )
-    rows.notes.append(f"The {finding}, and was read as the start of a new episode. {remedy}")
 
 
 def translate_flags(rows: Rows) -> None:
@@ -106,7 +75,7 @@ def find_boundaries(rows: Rows, settings: ColumnsConfig) -> Boundaries:
     last[-1] = steps[-1]
     last |= parted & steps
     if settings.terminated is None and (done or "truncated" not in rows.values):
-        terminated &= ~find_time_limits(rows, terminated, last, steps)
+        terminated &= ~_time_limits(rows, terminated, last, steps)
     closing_own_episode = closing & ~_earlier(marked if rows.episodes is not None else closing)
     # A closing row alone in its episode follows nothing, and is simply a row with empty cells.
     return Boundaries(terminated, last, closing_own_episode)
@@ -132,3 +101,87 @@ def _earlier(mask: np.ndarray) -> np.ndarray:
 
 def _later(mask: np.ndarray) -> np.ndarray:
     return np.append(mask[1:], False)
+
+
+def _time_limits(
+    rows: Rows, terminated: np.ndarray, last: np.ndarray, steps: np.ndarray
+) -> np.ndarray:
+    """Terminals that pile up at the greatest length, on rows that look like any other."""
+    limits, ends = np.zeros_like(terminated), np.flatnonzero(last)
+    if not terminated.any():
+        return limits
+    lengths = np.diff(np.cumsum(steps)[ends], prepend=0)
+    longest = int(lengths.max())
+    at_limit = ends[(lengths == longest) & terminated[ends]]
+    fewest = max(3 if longest >= 10 else 10, 2 * (lengths == longest - 1).sum())
+    # A log that has cut other episodes short at this length knows the difference.
+    knows = ((lengths == longest) & ~terminated[ends])[:-1].any()
+    if longest == 1 or len(at_limit) < fewest or knows:
+        return limits
+    if not _stand_out(rows, at_limit, np.flatnonzero(terminated), np.flatnonzero(steps & ~last)):
+        limits[at_limit] = True
+        name = rows.names["terminated"][0]
+        rows.notes.append(
+            f"{name!r} ends {counted(len(at_limit), 'episode')} at exactly step {longest:,}, and "
+            "none runs longer, so it was read there as a time limit. If nothing more can happen "
+            f"after that step, set data.columns.terminated={name}."
+        )
+    return limits
+
+
+def _stand_out(rows: Rows, probes: np.ndarray, terminal: np.ndarray, going: np.ndarray) -> bool:
+    """Whether a row's own values foretell the end, as a goal, a countdown or a payout does."""
+    parts = [rows.values.get("next_observations", rows.values["observations"])]
+    parts += [rows.values["observations"], rows.values["reward"]]
+    width = sum(part.shape[1] for part in parts)
+    stride = (len(terminal) + len(going)) * width // _SAMPLE_CELLS + 1
+    probes = probes[:: len(probes) // _PROBES + 1]
+    others = np.concatenate([terminal[::stride], going[::stride]])
+    ended = np.arange(len(others)) < len(terminal[::stride])
+    ours, theirs = (
+        np.nan_to_num(np.hstack([part[chosen] for part in parts])).astype(np.float64)
+        for chosen in (probes, others)
+    )
+    beyond = (ours > theirs[~ended].max(0)) | (ours < theirs[~ended].min(0))
+    if beyond.mean(0).max() > 0.8:
+        return True
+    spread = theirs.std(0) + 1e-30
+    shares = []
+    for probe, cells in zip(probes, ours, strict=True):
+        distances = np.where(others == probe, np.inf, np.abs((theirs - cells) / spread).sum(1))
+        shares.append(ended[distances == distances.min()].mean())
+    return bool(np.mean(shares) > (1 + ended.mean()) / 2)
+
+
+def find_resets(rows: Rows, usable: np.ndarray) -> np.ndarray:
+    """The rows before jumps that come at a fixed period, or that all land in one place."""
+    values, resets = rows.values["observations"], np.zeros(len(rows), dtype=bool)
+    steps = usable[:-1] & usable[1:]
+    sample = np.flatnonzero(steps[:_SAMPLE])
+    if len(sample) < 50 or values.shape[1] > _MOST_COLUMNS:
+        return resets
+    moves = np.abs(values[sample + 1].astype(np.float64) - values[sample])
+    low, middle, usual = np.quantile(moves, [0.1, 0.5, 0.9], axis=0)
+    # A setpoint rests between its jumps, and the hour of the day always moves by as much.
+    moving = (middle > 0) & (usual > 1.01 * low)
+    if not moving.any():
+        return resets
+    spread = values[sample][:, moving].std(axis=0, dtype=np.float64)
+    for block in blocks(len(steps), values.shape[1]):
+        with np.errstate(invalid="ignore", over="ignore"):
+            moved = np.abs(values[1:][block] - values[:-1][block])[:, moving]
+        resets[block] = steps[block] & (moved > np.maximum(5 * usual[moving], spread)).any(axis=1)
+    jumps = np.flatnonzero(resets)
+    if len(jumps) < 4:
+        return np.zeros_like(resets)
+    period = np.gcd.reduce(jumps + 1)
+    landings = values[jumps + 1][:, moving].std(axis=0, dtype=np.float64)
+    if period >= 10 and len(jumps) * period > len(rows) / 5:
+        resets[period - 1 : -1 : period] = True
+    elif len(spread) < 2 or (landings > spread / 2).any():
+        return np.zeros_like(resets)
+    rows.notes.append(
+        f"{counted(int(resets.sum()), 'reset')} inferred where the observation jumps (first after "
+        f"row {rows.numbers[resets.argmax()]}). Episode ids would say so (data.columns.episode)."
+    )
+    return resets

@@ -1,5 +1,6 @@
-"""Logs that go by a name: D4RL's, fetched into D4RL's own cache, and local Minari datasets."""
+"""What a log's name stands for: a list, a glob, a D4RL file or a local Minari dataset."""
 
+import glob
 import os
 import re
 import shutil
@@ -14,6 +15,25 @@ from pgo2_lightning.errors import UserError
 from pgo2_lightning.files import replacing
 
 _D4RL_URL = "http://rail.eecs.berkeley.edu/datasets/offline_rl"
+
+
+def expand(name: str) -> list[str]:
+    """Each member of `[a.csv,b.csv]`, and each match of a glob. Any other name stands as it is."""
+    if os.path.lexists(path := Path(name).expanduser()):
+        return [str(path)]
+    if name.startswith("[") and name.endswith("]"):
+        pieces = [piece.strip(" '\"") for piece in name[1:-1].split(",")]
+        return [found for piece in pieces if piece for found in expand(piece)]
+    if not set(name) & set("*?["):
+        return [name]
+    found = glob.glob(str(path), recursive=True)  # noqa: PTH207 (it may be absolute)
+    return sorted((file for file in found if not Path(file).name.startswith("~$")), key=natural)
+
+
+def natural(name: object) -> list[str | int]:
+    """part-2 comes before part-10."""
+    pieces = re.split(r"(\d+)", str(name))
+    return [int(piece) if index % 2 else piece for index, piece in enumerate(pieces)]
 
 
 def d4rl_files() -> dict[str, str]:
@@ -57,7 +77,9 @@ def minari_root() -> Path:
 
 
 def find_dataset(name: str) -> Path:
-    """The file or folder of a name that is not itself a path."""
+    """The file or folder of that name. A missing D4RL file is fetched into D4RL's own cache."""
+    if os.path.lexists(path := Path(name).expanduser()):
+        return path
     files = d4rl_files()
     if name in files:
         cache = Path(os.environ.get("D4RL_DATASET_DIR") or "~/.d4rl/datasets").expanduser()

@@ -5,27 +5,23 @@ import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
+from zoneinfo import ZoneInfo
 
 import numpy as np
+import pandas as pd
 
+from pgo2_lightning.data.columns import DATE, may_be_clock
 from pgo2_lightning.data.config import AS_LISTED, DataConfig
 from pgo2_lightning.data.rows import Rows
-from pgo2_lightning.data.zones import to_utc
 from pgo2_lightning.errors import UserError
 
-if TYPE_CHECKING:
-    import pandas as pd
-
-_UNIT = "(s|sec|secs|seconds|ms|us|ns|min|minutes|h|hours|utc|local|unix|epoch)"
-_CLOCK = re.compile(rf"{_UNIT}?(timestamps?|times?|datetime|date|ts|elapsed(time)?){_UNIT}?")
-_COUNTER = re.compile(r"(time|global)?steps?(id|index|number)?|(transition|sequence)number|tick")
 _TIME_OF_DAY = re.compile(r"\s*\d\d?:\d\d(:\d\d([.,]\d+)?)?\s*([ap]m)?\s*", re.IGNORECASE)
-_DATE = re.compile(r"(\d{1,4}([-/. ])(\d\d?|[a-z]{3,9})\2\d{1,4}|[a-z]{3,9} \d\d?, \d{4})(?!\d)")
 _OFFSET = re.compile(r":\d\d(\.\d+)? ?(Z|UTC|GMT|[+-]\d\d(:?\d\d)?)\s*$")
 _ZONE_NAME = r" (?:[A-Z]{1,2}[SD]T|[CEMW]ET)$"  # which pandas does not read
 _PACKED = {8: "%Y%m%d", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 _DAY = 86_400
+_JUMP = 300  # seconds; readings of different tags may be out of order by less
 
 
 @dataclass
@@ -35,10 +31,8 @@ class Clock:
     certain: bool  # otherwise it may be a duration or a due date, and has to behave like a clock
     dated: bool = False
 
-
-def may_be_clock(name: str, first: Any) -> bool:
-    """By its name, or by its first cell."""
-    return _has_usual_name(name) or bool(_DATE.search(str(first)[:24].lower()))
+    def set_on(self, rows: Rows) -> None:
+        rows.times, rows.dated, rows.clock_names = self.times, self.dated, self.names
 
 
 def find_clock(rows: Rows, config: DataConfig) -> Clock | None:
@@ -49,7 +43,7 @@ def find_clock(rows: Rows, config: DataConfig) -> Clock | None:
         kind, times = _read(cells, partial(_dates, rows, name, config.day_first))
         times = times.copy()  # pandas lends its own
         if np.isfinite(times).mean() > 0.5:
-            certain = named or (kind != "number" and _has_usual_name(name))
+            certain = named or (kind != "number" and may_be_clock(name))
             found[kind].append(Clock((name,), times, certain, kind != "number"))
         elif named:
             raise UserError(
@@ -68,7 +62,7 @@ def find_clock(rows: Rows, config: DataConfig) -> Clock | None:
     if clock is not None and clock.dated and config.timezone is not None:
         first = next(iter(rows.clocks[clock.names[-1]]))
         if not _OFFSET.search(str(first)):
-            clock.times = to_utc(clock.times, config.timezone)
+            clock.times = _to_utc(clock.times, config.timezone)
     return clock
 
 
@@ -81,19 +75,11 @@ def longest_step(steps: np.ndarray) -> float:
     return float(usual + max(usual / 2, 20 * jitter))
 
 
-def _has_usual_name(name: str) -> bool:
-    key = re.sub(r"[\W_]", "", name.casefold())
-    return name == "t" or bool(_CLOCK.fullmatch(key) or _COUNTER.fullmatch(key))  # T is a heat
-
-
 def _fineness(clock: Clock) -> tuple[bool, int]:
     return clock.certain, len(np.unique(clock.times))
 
 
-def _read(cells: Any, dates: Callable[["pd.Series"], np.ndarray]) -> tuple[str, np.ndarray]:
-    import pandas as pd
-
-    column = pd.Series(cells)
+def _read(column: pd.Series, dates: Callable[[pd.Series], np.ndarray]) -> tuple[str, np.ndarray]:
     if column.dtype.kind == "m":
         return "number", column.dt.total_seconds().to_numpy(float)
     if column.dtype.kind == "M":
@@ -112,12 +98,12 @@ def _read(cells: Any, dates: Callable[["pd.Series"], np.ndarray]) -> tuple[str, 
     sample = [text for text in texts[:100].dropna() if text]
     if 2 * sum(bool(_TIME_OF_DAY.fullmatch(text)) for text in sample) > len(sample):
         return "time of day", dates("1970-01-01 " + texts)
-    if 2 * sum(bool(_DATE.search(text.lower())) for text in sample) > len(sample):
+    if 2 * sum(bool(DATE.search(text.lower())) for text in sample) > len(sample):
         return "date", dates(texts)
     return "date", np.full(len(texts), np.nan)
 
 
-def _dates(rows: Rows, name: str, day_first: bool | None, texts: "pd.Series") -> np.ndarray:
+def _dates(rows: Rows, name: str, day_first: bool | None, texts: pd.Series) -> np.ndarray:
     """02/03 is read the way that leaves the fewest unreadable dates, and then the fewest gaps."""
     standard = _seconds(texts, format="ISO8601")
     orders = (False,) if np.isfinite(standard).mean() > 0.5 else (False, True)
@@ -143,7 +129,7 @@ def _dates(rows: Rows, name: str, day_first: bool | None, texts: "pd.Series") ->
 
 
 def _likelier(
-    rows: Rows, name: str, texts: "pd.Series", readings: dict[bool, np.ndarray]
+    rows: Rows, name: str, texts: pd.Series, readings: dict[bool, np.ndarray]
 ) -> np.ndarray:
     """Dates that can be read both ways are refused if the choice would change the transitions."""
     place = int((np.abs(readings[True] - readings[False]) > 0).argmax())
@@ -169,9 +155,7 @@ def _likelier(
     return readings[order]
 
 
-def _seconds(cells: "pd.Series", **options: Any) -> np.ndarray:
-    import pandas as pd
-
+def _seconds(cells: pd.Series, **options: Any) -> np.ndarray:
     with warnings.catch_warnings(action="ignore"):  # about the layout that it guessed
         dates = pd.to_datetime(cells, utc=True, errors="coerce", **options)
     return (dates - pd.Timestamp(0, tz="UTC").as_unit("s")).dt.total_seconds().to_numpy(float)
@@ -185,3 +169,32 @@ def _past_midnight(times: np.ndarray) -> np.ndarray:
         times = times.copy()
         times[known] = np.unwrap(times[known], period=_DAY)
     return times
+
+
+def _to_utc(times: np.ndarray, zone: str) -> np.ndarray:
+    """Seconds on the zone's clocks, in the file's order. One that they never showed is NaN."""
+    try:
+        known = ZoneInfo(zone)
+    except (LookupError, ValueError, OSError) as error:
+        raise UserError(f"data.timezone must be a name such as Europe/Berlin: {zone!r}.") from error
+    minutes = np.floor(times / 60) * 60
+    shown = pd.DatetimeIndex(pd.to_datetime(minutes, unit="s", errors="coerce"))
+    epoch = pd.Timestamp(0, tz="UTC")
+    summer, winter = (
+        (shown.tz_localize(known, ambiguous=np.full(len(times), dst), nonexistent="NaT") - epoch)
+        .total_seconds()
+        .to_numpy(float)
+        for dst in (True, False)
+    )
+    early, late = np.minimum(summer, winter), np.maximum(summer, winter)
+    # An hour that came twice: the file's order says which pass a row belongs to.
+    twice = np.flatnonzero(early < late)
+    falling = np.nansum(np.sign(np.diff(times))) < 0
+    for run in np.split(twice, np.flatnonzero(np.diff(twice) > 1) + 1):
+        run = run[::-1] if falling else run
+        steps = np.diff(times[run])
+        turns = np.flatnonzero(steps < -_JUMP if steps.any() else steps == 0)
+        if len(turns):
+            second = run[turns[len(turns) // 2] + 1 :]
+            early[second] = late[second]
+    return early + (times - minutes)

@@ -11,6 +11,10 @@ import numpy as np
 from pgo2_lightning.errors import UserError, unknown_name
 
 SWITCHES = (("off", "on"), ("closed", "open"), ("stopped", "running"))
+# Spreadsheets write a flag in the language of their menus.
+TRUE = ("true", "yes", "y", "t", "wahr", "vrai", "verdadero", "vero", "waar")
+FALSE = ("false", "no", "n", "f", "falsch", "faux", "falso", "onwaar")
+MISSING = ("", "nan", "-nan", "na", "n/a", "#n/a", "null", "none")
 
 
 def folded(text: str) -> str:

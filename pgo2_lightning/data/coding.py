@@ -7,13 +7,11 @@ from math import prod
 
 import numpy as np
 
-from pgo2_lightning.data.codebook import SWITCHES, Codebook, Column
+from pgo2_lightning.data.codebook import MISSING, SWITCHES, Codebook, Column
 from pgo2_lightning.data.columns import listing
 from pgo2_lightning.data.limits import MAX_CATEGORIES, MAX_CODED_ACTIONS, check_size
-from pgo2_lightning.data.numbering import number_actions
 from pgo2_lightning.data.rows import Rows, counted
 from pgo2_lightning.data.spaces import DiscreteActions
-from pgo2_lightning.data.words import MISSING
 from pgo2_lightning.errors import UserError
 
 MOST_GUESSED_CHOICES = 20
@@ -105,12 +103,9 @@ def _actions(
                     f"the log has {listing([*map(str, columns[-1].values)])}. Text needs no count."
                 )
             continue
-        if not counts:
-            space = _spanned(rows, index)
-        elif starts:
-            space = DiscreteActions(counts[index], starts[index])
-        else:
-            space = number_actions(rows, counts[index], index)
+        space = (
+            number_actions(rows, counts[index], starts, index) if counts else _spanned(rows, index)
+        )
         columns.append(Column(name, tuple(range(space.start, space.start + space.count))))
     return tuple(columns)
 
@@ -169,3 +164,26 @@ def _places(rows: Rows, part: str, index: int, column: Column, shown: str) -> np
         of = "" if shown == name else f", in {name!r},"
         rows.unreadable[int(numbers.min()), shown] = f"{word[:40]!r}{of} is not {valid}"
     return cells
+
+
+def number_actions(
+    rows: Rows, count: int, starts: Sequence[int], column: int = 0
+) -> DiscreteActions:
+    """From 0, unless a start is stated, or the log shows another or leaves 0 in doubt."""
+    if starts:
+        return DiscreteActions(count, starts[column])
+    used, space = _distinct(rows.values["actions"][:, column]), DiscreteActions(count)
+    if len(used) == count and used[-1] - used[0] == count - 1:
+        space = DiscreteActions(count, int(used[0]))
+    elif 0 not in used and count in used:
+        space = DiscreteActions(count, 1)
+    elif 0 not in used and 1 in used and count > 2:
+        # These exist whether the system counts from 0 or from 1.
+        space = DiscreteActions(count - 1, 1)
+    if space.start:
+        rows.notes.append(
+            f"The actions in {rows.names['actions'][column]!r} start at {space.start}, so only "
+            f"{space.start} to {space.start + space.count - 1} are chosen. If the first of the "
+            f"{count} actions has another number, give it as task.action_low."
+        )
+    return space

@@ -2,22 +2,23 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 from fnmatch import fnmatchcase
+from itertools import chain
+from typing import Any
 
 import numpy as np
 
-from pgo2_lightning.data.clocks import may_be_clock
 from pgo2_lightning.data.config import AS_LISTED, DataConfig
 from pgo2_lightning.data.expression import Expression
 from pgo2_lightning.errors import UserError, unknown_name
 
-# A part's name, as in `ColumnsConfig`, and the positions of its columns. Three have no setting.
+# A part's name, as in `ColumnsConfig`, and the names of its columns. Three have no setting.
 # "ended" says that an episode is over, and leaves it to "terminated" to say why; "started" marks
 # an episode's first row; and "continued" is the opposite of "terminated". "where" has the
 # columns that `data.where` reads, which may play another part too.
-Parts = dict[str, list[int]]
+Parts = dict[str, list[str]]
 
 FLAGS = ("terminated", "truncated", "ended", "started", "continued")
 
@@ -52,6 +53,10 @@ _REQUIRED = {
     "observations": "obs_*, observation_* or state_*",
     "actions": "action or action_*",
 }
+_UNIT = "(s|sec|secs|seconds|ms|us|ns|min|minutes|h|hours|utc|local|unix|epoch)"
+_CLOCK = re.compile(rf"{_UNIT}?(timestamps?|times?|datetime|date|ts|elapsed(time)?){_UNIT}?")
+_COUNTER = re.compile(r"(time|global)?steps?(id|index|number)?|(transition|sequence)number|tick")
+DATE = re.compile(r"(\d{1,4}([-/. ])(\d\d?|[a-z]{3,9})\2\d{1,4}|[a-z]{3,9} \d\d?, \d{4})(?!\d)")
 
 
 class MissingColumns(UserError):
@@ -72,94 +77,93 @@ def bare(name: str) -> str:
     return plain(name).replace("_", "").removesuffix("s")
 
 
+def may_be_clock(name: str, first: Any = "") -> bool:
+    """By its name, or by its first cell."""
+    key = re.sub(r"[\W_]", "", name.casefold())
+    usual = name == "t" or _CLOCK.fullmatch(key) or _COUNTER.fullmatch(key)  # T is a heat
+    return bool(usual or DATE.search(str(first)[:24].lower()))
+
+
 def assign_parts(names: Sequence[str], config: DataConfig, source: str) -> Parts:
     """Give each part the columns that the settings name, or else those with its usual names."""
-    settings = config.columns
-    if long := _long_parts(names, config, source):
-        return long
-    parts = {
-        part: _named(names, [wanted] if isinstance(wanted, str) else wanted, part, source)
-        for part, wanted in asdict(settings).items()
-        if wanted is not None and (part, wanted) != ("time", AS_LISTED)
-    }
-    _refuse_shared(names, parts, source)
-    keys = [plain(name) for name in names]
+    parts = _long_parts(names, config, source) or _wide_parts(names, config, source)
+    used = set(chain(*parts.values()))
+    refuse_repeated_names([name for name in names if name in used], source)
+    return parts
 
-    def free() -> list[int]:
-        taken = {index for indices in parts.values() for index in indices}
-        return [index for index in range(len(names)) if index not in taken]
 
-    words = [bare(name) for name in names]
+def _wide_parts(names: Sequence[str], config: DataConfig, source: str) -> Parts:
+    settings = asdict(config.columns)
+    parts = _stated(names, config, settings, source)
+    _refuse_shared(parts, source)
+    words = {name: bare(name) for name in names}
     for part, spellings in _SINGLES.items():
         usual = spellings.split()
-        found = [index for index in free() if words[index] in usual]
+        found = [name for name in unused(names, parts) if words[name] in usual]
         if found and part not in parts:
-            parts[part] = [min(found, key=lambda index: usual.index(words[index]))]
+            parts[part] = [min(found, key=lambda name: usual.index(words[name]))]
     for part, stems in _FAMILIES.items():
         if part not in parts:
-            parts[part] = _family(keys, free(), stems, alone=part == "actions")
-    parts["actions"] = parts["actions"] or [index for index in free() if words[index] == "act"]
+            parts[part] = _family(unused(names, parts), stems, alone=part == "actions")
+    parts["actions"] = parts["actions"] or [n for n in unused(names, parts) if words[n] == "act"]
     for part, usual_names in _REQUIRED.items():
-        if not parts.get(part):
-            spare = sorted({*free(), *parts["observations"], *parts["actions"]})
+        if not parts[part]:
             raise MissingColumns(
                 f"{source} has no column for the {part} ({usual_names}). It has: "
                 f"{listing(names)}. Name yours with data.columns.{part}=[NAME,NAME].",
-                [names[index] for index in spare if names[index]],
+                unused(names, {key: parts[key] for key in parts.keys() - _REQUIRED}),
             )
     if "next_observations" not in parts:
-        parts["next_observations"] = _successors(names, parts["observations"], free(), source)
+        free = unused(names, parts)
+        parts["next_observations"] = _successors(parts["observations"], free, source)
     if config.where is not None:
         parts["where"] = _tested(names, Expression(config.where, "data.where"), source)
-    used = {names[index] for indices in parts.values() for index in indices}
-    refuse_repeated_names([name for name in names if name in used], source)
-    return {part: parts[part] for part in (*asdict(settings), *FLAGS, "where") if parts.get(part)}
+    return {part: parts[part] for part in (*settings, *FLAGS, "where") if parts.get(part)}
 
 
 def _long_parts(names: Sequence[str], config: DataConfig, source: str) -> Parts:
     """The parts of a table of tags and values, whose tags the other settings then name."""
-    settings, words = config.columns, [bare(name) for name in names]
-    parts = {
-        part: _named(names, [wanted], part, source)
-        for part in ("tag", "value")
-        if (wanted := getattr(settings, part)) is not None
-    }
+    parts, words = _stated(names, config, _LONG, source), [bare(name) for name in names]
     stated = bool(parts)
     for part, spellings in _LONG.items():
-        found = [words.index(word) for word in spellings.split() if word in words]
+        found = [names[words.index(word)] for word in spellings.split() if word in words]
         if stated and not found and part not in parts:
             raise UserError(f"{source}: name the {part}s' column with data.columns.{part}=NAME.")
         parts.setdefault(part, found[:1])
     # A wide log may have columns of these names too, but it also has its actions.
-    actions = [plain(str(name)) for name in np.ravel(settings.actions or [])]
+    actions = [plain(str(name)) for name in np.ravel(config.columns.actions or [])]
     keys = [plain(name) for name in names]
     wide = any(
         fnmatchcase(key, name) for key in keys for name in actions or ["action*", "act", "acts"]
     )
     if not all(parts.values()) or (wide and not stated):
         return {}
-    for part in ("episode", "time"):
-        if (wanted := getattr(settings, part)) not in (None, AS_LISTED):
-            parts[part] = _named(names, [wanted], part, source)
     if config.where is not None:  # on tags, or else on a column such as each reading's quality
         condition = Expression(config.where, "data.where")
         own = all(plain(name) in keys for name in condition.names)
-        if own and not all(may_be_clock(name, "") for name in condition.names):
+        if own and not all(map(may_be_clock, condition.names)):
             parts["where"] = _tested(names, condition, source)
-    return parts
+    return parts | _stated(names, config, ("episode", "time"), source)
 
 
-def _tested(names: Sequence[str], condition: Expression, source: str) -> list[int]:
-    found, keys = [], [plain(name) for name in names]
+def _stated(names: Sequence[str], config: DataConfig, parts: Iterable[str], source: str) -> Parts:
+    return {
+        part: _named(names, [wanted] if isinstance(wanted, str) else wanted, part, source)
+        for part in parts
+        if (wanted := getattr(config.columns, part)) is not None
+        and (part, wanted) != ("time", AS_LISTED)
+    }
+
+
+def _tested(names: Sequence[str], condition: Expression, source: str) -> list[str]:
+    by_key = {plain(name): name for name in reversed(names)}
     for name in condition.names:
-        if plain(name) not in keys:
-            raise condition.error(
-                f"in {source}: {unknown_name('column', name, filter(None, names))}"
-            )
-        found.append(names.index(name) if name in names else keys.index(plain(name)))
-    if not found:
+        if plain(name) not in by_key:
+            hint = unknown_name("column", name, filter(None, names))
+            raise condition.error(f"in {source}: {hint}")
+    if not condition.names:
         raise condition.error("it names no column")
-    return found
+    return [name if name in names else by_key[plain(name)] for name in condition.names]
 
 
 def refuse_repeated_names(names: Sequence[str], source: str) -> None:
@@ -168,10 +172,10 @@ def refuse_repeated_names(names: Sequence[str], source: str) -> None:
             raise UserError(f"{source} has {count} columns called {name!r}. Keep or rename one.")
 
 
-def unused(names: Sequence[str], parts: Parts) -> list[int]:
+def unused(names: Iterable[str], parts: Parts) -> list[str]:
     """The named columns that play no part."""
-    taken = {index for indices in parts.values() for index in indices}
-    return [index for index, name in enumerate(names) if name and index not in taken]
+    taken = set(chain(*parts.values()))
+    return [name for name in names if name and name not in taken]
 
 
 def listing(names: Sequence[str], most: int = 16) -> str:
@@ -179,55 +183,47 @@ def listing(names: Sequence[str], most: int = 16) -> str:
     return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"
 
 
-def _named(names: Sequence[str], wanted: Sequence[str], part: str, source: str) -> list[int]:
-    indices = []
+def _named(names: Sequence[str], wanted: Sequence[str], part: str, source: str) -> list[str]:
+    chosen = []
     for pattern in map(str, wanted):
         shape = re.compile(".*".join(re.escape(piece) for piece in plain(pattern).split("*")))
         found = (
-            [index for index, name in enumerate(names) if name == pattern]
-            or [index for index, name in enumerate(names) if shape.fullmatch(plain(name))]
-            or [index for index, name in enumerate(names) if name.startswith(f"{pattern}/")]
+            [name for name in names if name == pattern]
+            or [name for name in names if shape.fullmatch(plain(name))]
+            or [name for name in names if name.startswith(f"{pattern}/")]
         )
         if not found:
             hint = unknown_name("column", pattern, filter(None, names))
             raise UserError(f"{source}: data.columns.{part} matches nothing. {hint}")
-        if part in _SINGLES and len({names[index] for index in found}) > 1:
+        if part in _SINGLES and len(set(found)) > 1:
             raise UserError(
-                f"{source}: data.columns.{part} must name one column, but matches "
-                f"{listing([names[index] for index in found])}."
+                f"{source}: data.columns.{part} must name one column, but matches {listing(found)}."
             )
-        indices += found
-    return list(dict.fromkeys(indices))
+        chosen += found
+    return list(dict.fromkeys(chosen))
 
 
-def _family(keys: list[str], free: list[int], stems: tuple[str, ...], alone: bool) -> list[int]:
+def _family(free: list[str], stems: tuple[str, ...], alone: bool) -> list[str]:
     member = re.compile(rf"({'|'.join(stems)})([_\d].*)?")
-    found = [index for index in free if member.fullmatch(keys[index])]
-    whole = [index for index in found if keys[index] in stems]
+    found = [name for name in free if member.fullmatch(plain(name))]
     # Beside `action`, a column such as `action_probability` is not a second action.
-    if alone and whole:
-        return whole
-    return [index for index in found if "next" not in keys[index].split("_")]
+    whole = [name for name in found if alone and plain(name) in stems]
+    return whole or [name for name in found if "next" not in plain(name).split("_")]
 
 
-def _successors(
-    names: Sequence[str], observed: list[int], free: list[int], source: str
-) -> list[int]:
-    by_key = {}
-    for index in free:
-        words = plain(names[index]).split("_")
-        if "next" in words:
+def _successors(observed: list[str], free: list[str], source: str) -> list[str]:
+    spare, by_stem = {plain(name): name for name in free}, {}
+    for key, name in spare.items():
+        if "next" in (words := key.split("_")):
             words.remove("next")
-            by_key["_".join(words)] = index
-    lacking = [names[index] for index in observed if plain(names[index]) not in by_key]
-    if not lacking:
-        return [by_key[plain(names[index])] for index in observed]
-    spare = {plain(names[index]): index for index in free}
-    stems = [plain(names[index]) for index in observed]
+            by_stem["_".join(words)] = name
+    stems = [plain(name) for name in observed]
+    if not (lacking := [name for name in observed if plain(name) not in by_stem]):
+        return [by_stem[stem] for stem in stems]
     for pattern in (*NEXT_NAMES, "{}p") if stems == ["s"] else NEXT_NAMES:
         if all(pattern.format(stem) in spare for stem in stems):
             return [spare[pattern.format(stem)] for stem in stems]
-    strays = [key for key in by_key if key.split("_")[0] in _FAMILIES["observations"]]
+    strays = [stem for stem in by_stem if stem.split("_")[0] in _FAMILIES["observations"]]
     if len(lacking) < len(observed) or strays:
         raise UserError(
             f"{source} has next observations, but no column {f'next_{lacking[0]}'!r}. Add it, name "
@@ -237,18 +233,14 @@ def _successors(
     return []
 
 
-def _refuse_shared(names: Sequence[str], parts: Parts, source: str) -> None:
-    owners: dict[int, str] = {}
-    for part, indices in parts.items():
-        for index in indices:
-            other = owners.setdefault(index, part)
-            # A constant of the episode is its own next value, and a reward may be measured too.
-            if other != part and (other, part) not in (
-                ("observations", "next_observations"),
-                ("observations", "reward"),
-                ("observations", "time"),
-            ):
+def _refuse_shared(parts: Parts, source: str) -> None:
+    # A constant of the episode is its own next value, and a reward may be measured too.
+    allowed = [("observations", part) for part in ("next_observations", "reward", "time")]
+    owners: dict[str, str] = {}
+    for part, names in parts.items():
+        for name in names:
+            if (other := owners.setdefault(name, part)) != part and (other, part) not in allowed:
                 raise UserError(
-                    f"{source}: column {names[index]!r} is named by both data.columns.{other} "
+                    f"{source}: column {name!r} is named by both data.columns.{other} "
                     f"and data.columns.{part}."
                 )

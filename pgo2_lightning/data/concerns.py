@@ -1,18 +1,47 @@
-"""Things that look wrong in a log that can be read. Each check yields sentences for its owner."""
+"""What looks wrong in a log that can be read. `inspect` reports it all; training refuses some."""
 
 from collections.abc import Iterator
 
 import numpy as np
 
 from pgo2_lightning.data.columns import listing
+from pgo2_lightning.data.config import ColumnsConfig
 from pgo2_lightning.data.episodes import episode_lengths
 from pgo2_lightning.data.rows import blocks, counted
-from pgo2_lightning.data.spaces import ActionSpace, DiscreteActions
+from pgo2_lightning.data.spaces import ActionSpace, BoxActions, DiscreteActions
 from pgo2_lightning.data.transitions import Transitions
+from pgo2_lightning.errors import UserError
 
 _FEW_TRANSITIONS = 500
 _LOW_COVERAGE = 0.1
 _SAMPLE_CELLS = 2**21
+_ROWS = 10_000
+_RUNS_ON = (
+    "The observation of every terminal row is repeated on the next, so the system seems to run "
+    "on. If the flags only mark segments, as D4RL's maze generator's do, set "
+    "data.columns.truncated=terminals (or your flag's name); if they are real ends, name their "
+    "column with data.columns.terminated=NAME."
+)
+
+
+def refuse_doubtful(log: Transitions, space: ActionSpace, settings: ColumnsConfig) -> None:
+    """Faults that only the log's owner can settle. Naming a part's columns is their word."""
+    for finding, certain in _useless_columns(log) if settings.observations is None else ():
+        if certain:
+            raise UserError(
+                f"{log.source}: {finding} List the columns to learn from, with or without those, "
+                "in data.columns.observations=[NAME,NAME]."
+            )
+    if settings.terminated is None and _runs_on(log):
+        raise UserError(f"{log.source}: {_RUNS_ON}")
+    if isinstance(space, BoxActions) and ".xls" in log.source.lower():
+        fractions = (np.abs(log.actions).max(axis=0) <= 1) & (log.actions % 1).any(axis=0)
+        for index in np.flatnonzero(fractions & np.equal(space.high, 100))[:1]:
+            raise UserError(
+                f"{log.source}: {log.action_names[index]!r} never passes 1, and its bound is 100. "
+                "A cell that Excel shows as 45% holds 0.45: give its bounds as fractions too, or "
+                "save the sheet as CSV, which keeps what is shown."
+            )
 
 
 def find_concerns(log: Transitions, space: ActionSpace, coverage: float) -> list[str]:
@@ -72,15 +101,8 @@ def doubtful_ends(log: Transitions) -> Iterator[str]:
             "longer. A time limit is not a terminal: flag it in a column called truncated, or, if "
             "every flag is a time limit, name that column with data.columns.truncated=NAME."
         )
-    ends = np.flatnonzero(log.terminated[:-1])
-    if len(ends) >= 3 and longest > 1:
-        repeated = (log.observations[ends] == log.observations[ends + 1]).all(axis=1)
-        if repeated.all():
-            yield (
-                "The observation of every terminal row is repeated on the next, so the system "
-                "seems to run on. If the flags only mark segments, as D4RL's maze generator's do, "
-                "set data.columns.truncated=terminals (or your flag's name)."
-            )
+    if _runs_on(log):
+        yield _RUNS_ON
     if len(lengths) > 10 and np.median(lengths) == 1 and terminal.mean() < 0.5:
         yield (
             "Most rows are not followed by their next observation, as in a shuffled log. They can "
@@ -110,30 +132,45 @@ def _unmarked_resets(log: Transitions) -> Iterator[str]:
     if len(jumps):
         yield (
             f"The observation jumps after {counted(len(jumps), 'row')} (first after row "
-            f"{_number(log, jumps[0])}), far more than in a usual step. If the system was reset "
+            f"{log.row_number(jumps[0])}), far more than in a usual step. If the system was reset "
             "there, add a column called episode."
         )
 
 
 def _idle_columns(log: Transitions) -> Iterator[str]:
     names, values = np.array(log.observation_names), log.observations
-    low, high = values.min(axis=0), values.max(axis=0)
-    constant = low == high
-    if constant.any() and len(log) > 1:
+    if (constant := values.min(axis=0) == values.max(axis=0)).any() and len(log) > 1:
         yield f"Constant, and so of no use to the policy: {listing(names[constant].tolist())}."
-    coarse = ~constant & (high.astype(np.float64) - low < 100 * np.spacing(np.abs(high)))
-    if coarse.any():
-        yield (
-            f"Too large for their spread to survive float32: {listing(names[coarse].tolist())}. "
-            "Subtract a constant from each."
-        )
-    sample = _sample(values)
-    rising = (sample[1:] > sample[:-1]).all(axis=0)
-    if len(sample) >= 50 and rising.any():
-        yield (
-            f"Always rising, like a clock or a row count: {listing(names[rising].tolist())}. "
-            "Later values will lie outside the log; leave them out with data.columns.observations."
-        )
+    yield from (finding for finding, _ in _useless_columns(log))
+
+
+def _useless_columns(log: Transitions) -> Iterator[tuple[str, bool]]:
+    """Each finding, and whether it is beyond doubt."""
+    names = np.array(log.observation_names)
+    if len(log) < 50 or log.observations.shape[1:] != names.shape:
+        return
+    values = log.observations[: min(_ROWS, 50 + 4 * _SAMPLE_CELLS // len(names))].astype(float)
+    steps, size, span = np.diff(values, axis=0), np.abs(values).max(axis=0), np.ptp(values, axis=0)
+    grain = np.spacing(size.astype(np.float32))
+    exact = (size < 2**24) & (values == values.round()).all(axis=0)
+    if (coarse := (span > 0) & (span < 100 * grain) & ~exact).any():
+        found = listing(names[coarse].tolist())
+        finding = f"Too large for their spread to survive float32: {found}. Subtract a constant."
+        yield finding, bool((size[coarse] > 1e4).any())
+    if (rising := (steps > 0).all(axis=0)).any():
+        even = (np.abs(steps - np.median(steps, axis=0)) <= 2 * grain).mean(axis=0) > 0.9
+        found = listing(names[rising].tolist())
+        finding = f"Always rising, like a clock or a row count: {found}. No value will recur."
+        yield finding, bool(even[rising].any())
+
+
+def _runs_on(log: Transitions) -> bool:
+    ends = np.flatnonzero(log.terminated[:-1])[:_ROWS]
+    if len(ends) < 3 or log.terminated.all() or len(log.observations.shape) != 2:
+        return False
+    lasts = log.observations[ends]
+    # A few states that recur may repeat by chance.
+    return bool((lasts == log.observations[ends + 1]).all()) and len(np.unique(lasts, axis=0)) > 2
 
 
 def _outliers(log: Transitions, values: np.ndarray, names: tuple[str, ...]) -> Iterator[str]:
@@ -145,7 +182,7 @@ def _outliers(log: Transitions, values: np.ndarray, names: tuple[str, ...]) -> I
         cells = values[:, column]
         rows = np.flatnonzero((cells < floor[column]) | (cells > ceiling[column]))
         yield (
-            f"{names[column]!r} is {cells[rows[0]]:.7g} in row {_number(log, rows[0])}, but "
+            f"{names[column]!r} is {cells[rows[0]]:.7g} in row {log.row_number(rows[0])}, but "
             f"usually {low[column]:.4g} to {high[column]:.4g}. It is that far out in "
             f"{counted(len(rows), 'row')}."
         )
@@ -153,7 +190,3 @@ def _outliers(log: Transitions, values: np.ndarray, names: tuple[str, ...]) -> I
 
 def _sample(values: np.ndarray) -> np.ndarray:
     return values[:: max(1, min(values.size // _SAMPLE_CELLS, len(values) // 100))]
-
-
-def _number(log: Transitions, index: np.integer) -> int:
-    return int(index if log.source_rows is None else log.source_rows[index])

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field
 
+from pgo2_lightning.trust import Code
+
 # As `data.columns.time`: each row follows the one above it, whatever the log suggests.
 AS_LISTED = "none"
 
@@ -38,3 +40,8 @@ class DataConfig:
     decimal: str | None = None  # point or comma; unset: from the numbers
     encoding: str | None = None  # of a text file; unset: UTF-8, UTF-16 with a BOM, or cp1252
     sheet: str | None = None  # of a workbook; unset: every sheet that has the columns
+    reader: str | None = None  # for another format: module.function, from a path to a DataFrame
+
+    def reader_code(self) -> Code | None:
+        """Trusted for one path only: a reader that unpickles would run whatever a run named."""
+        return None if self.reader is None else Code(self.reader, {"path": self.path})

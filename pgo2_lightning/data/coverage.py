@@ -14,7 +14,8 @@ def action_coverage(log: Transitions, space: ActionSpace) -> float:
     """1 for a uniform random policy, and 0 for one whose action is fixed by the state.
 
     Each of a sample of rows is compared with the row nearest to it in standardised state. How
-    much their actions differ is divided by how much two uniform draws would.
+    much their actions differ is divided by how much two uniform draws would. It reads too high
+    where neighbours are far apart, as in a small log or one with many independent columns.
     """
     if len(log) < 2:
         return 0.0

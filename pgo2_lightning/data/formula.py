@@ -116,9 +116,9 @@ def with_rewards(log: Transitions, text: str) -> Transitions:
             log.observations[block], done, log.next_observations[block], before
         )
     for index in np.flatnonzero(~np.isfinite(rewards))[:1]:
-        row = index if log.source_rows is None else log.source_rows[index]
         raise UserError(
-            f"{log.source}, row {row}: data.reward={text} is {rewards[index]} there. Keep the "
-            "formula finite with clip or where, or leave such rows out with data.where."
+            f"{log.source}, row {log.row_number(index)}: data.reward={text} is {rewards[index]} "
+            "there. Keep the formula finite with clip or where, or leave such rows out with "
+            "data.where."
         )
     return replace(log, rewards=rewards, notes=(*log.notes, f"The reward is {text}."))

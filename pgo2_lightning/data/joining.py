@@ -1,84 +1,74 @@
 """Several files' rows as one log."""
 
 from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from pgo2_lightning.data.columns import listing, plain
-from pgo2_lightning.data.limits import check_size
-from pgo2_lightning.data.rows import GLANCE, Rows
+from pgo2_lightning.data.rows import Rows
 from pgo2_lightning.errors import UserError
+
+
+def concatenate(pieces: Sequence[Rows], source: str) -> Rows:
+    """Rows with the same columns, and numbers of their own. The pieces are used up."""
+    first, starts = pieces[0], np.cumsum([0, *map(len, pieces)])
+    joined = Rows(source, {}, first.names, np.concatenate([rows.numbers for rows in pieces]))
+    for part in list(first.values):
+        joined.values[part] = np.concatenate([rows.values.pop(part) for rows in pieces])
+    for kind in ("ids", "clocks", "labels", "texts"):
+        found = defaultdict(list)
+        for rows, start in zip(pieces, starts, strict=False):
+            for name, cells in getattr(rows, kind).items():
+                found[name].append(cells.set_axis(cells.index + start))
+        setattr(joined, kind, {name: pd.concat(cells) for name, cells in found.items()})
+    joined.unreadable = {cell: why for rows in pieces for cell, why in rows.unreadable.items()}
+    joined.real_actions = any(rows.real_actions for rows in pieces)
+    joined.unused = list(dict.fromkeys(name for rows in pieces for name in rows.unused))
+    joined.notes = list(dict.fromkeys(note for rows in pieces for note in rows.notes))
+    return joined
 
 
 def join_files(files: Sequence[Rows], source: str) -> Rows:
     """Each file ends an episode, unless a column of times shows that the next one runs on."""
     files = [rows for rows in files if len(rows)] or files[:1]
-    first = files[0]
     if len(files) == 1:
-        return first
-    import pandas as pd
-
-    lengths = [len(rows) for rows in files]
-    check_size(source, sum(lengths), sum(part.shape[1] for part in first.values.values()))
+        return files[0]
+    first, sources, breaks = files[0], [rows.source for rows in files], list[Any]()
     offsets = np.cumsum([0, *(rows.numbers[-1] + (rows.numbers[0] == 0) for rows in files)])
-    for rows, offset in zip(files, offsets, strict=False):
+    for rows, offset in zip(files, offsets.tolist(), strict=False):
         align(rows, first.names, first.source)
-        if plain(" ".join(rows.clocks)) != plain(" ".join(first.clocks)):
+        if [*map(plain, rows.clocks)] != [*map(plain, first.clocks)]:
             raise UserError(
                 f"{rows.source} has its times in {listing([*rows.clocks])}, and {first.source} in "
                 f"{listing([*first.clocks])}. Name one column with data.columns.time=NAME."
             )
+        rows.clocks = dict(zip(first.clocks, rows.clocks.values(), strict=True))
         rows.numbers = rows.numbers + offset
-    joined = Rows(source, {}, first.names, np.concatenate([rows.numbers for rows in files]))
-    for part in list(first.values):
-        joined.values[part] = np.concatenate([rows.values.pop(part) for rows in files])
-    for name in first.tested:
-        joined.tested[name] = np.concatenate([rows.tested[name] for rows in files])
-    for index, name in enumerate(first.clocks):
-        pieces = [pd.Series([*rows.clocks.values()][index]) for rows in files]
-        joined.clocks[name] = pd.concat(pieces, ignore_index=True)
-    starts = np.cumsum([0, *lengths])
-    for name in {name for rows in files for name in rows.texts}:
-        found = [(rows.texts.get(name), start) for rows, start in zip(files, starts, strict=False)]
-        joined.texts[name] = pd.concat(
-            [texts.set_axis(texts.index + start) for texts, start in found if texts is not None]
-        )
-    if first.tags is not None:
-        tags: list[Any] = [rows.tags for rows in files]
-        joined.tags = pd.api.types.union_categoricals(tags)
-    if first.episodes is not None:
-        joined.episodes = _shared_ids(files)
-    joined.breaks = np.concatenate(
-        [np.zeros(len(rows), dtype=bool) if rows.breaks is None else rows.breaks for rows in files]
-    )
-    joined.breaks[starts[1:] - 1] = True
-    for name in set(first.labels).intersection(*(rows.labels for rows in files)):
-        joined.labels[name] = np.concatenate([rows.labels[name] for rows in files])[:GLANCE]
-    for rows, offset in zip(files, offsets, strict=False):
-        joined.unreadable |= {
-            (at + int(offset), name): why for (at, name), why in rows.unreadable.items()
-        }
-    joined.real_actions = any(rows.real_actions for rows in files)
-    joined.unused = list(dict.fromkeys(name for rows in files for name in rows.unused))
-    sources, lasts = [rows.source for rows in files], [int(rows.numbers[-1]) for rows in files]
+        rows.unreadable = {(at + offset, name): why for (at, name), why in rows.unreadable.items()}
+        breaks += [
+            np.zeros(len(rows) - 1, bool) if rows.breaks is None else rows.breaks[:-1],
+            [True],
+        ]
+    joined, lasts = concatenate(files, source), [int(rows.numbers[-1]) for rows in files]
 
     def locate(number: int) -> str:
         index = bisect_left(lasts, number)
         return f"{sources[index]}, row {number - offsets[index]}"
 
-    joined.locate = locate
+    joined.breaks, joined.locate = np.concatenate(breaks), locate
     shown = listing([name.replace("\\", "/").rpartition("/")[2] for name in sources])
-    joined.notes = [f"Joined {shown}. Their rows are numbered on from one to the next."]
-    joined.notes += dict.fromkeys(note for rows in files for note in rows.notes)
+    joined.notes.insert(0, f"Joined {shown}. Their rows are numbered on from one to the next.")
     return joined
 
 
 def align(rows: Rows, names: dict[str, tuple[str, ...]], other: str) -> None:
     """Give the rows those columns, in that order and spelling."""
-    by_name: list[dict[str, Any]] = [rows.texts, rows.words, rows.tested]
-    for part in (names.keys() | rows.names.keys()) - {"time"}:
+    by_name: list[dict[str, Any]] = [rows.texts, rows.words]
+    for part in names | rows.names:
         ours, wanted = rows.names.get(part, ()), names.get(part, ())
         keys = [plain(name) for name in ours]
         if sorted(keys) != sorted(map(plain, wanted)):
@@ -96,14 +86,3 @@ def align(rows: Rows, names: dict[str, tuple[str, ...]], other: str) -> None:
             for kept in by_name:
                 if ours[index] in kept:
                     kept[name] = kept[ours[index]]
-
-
-def _shared_ids(files: Sequence[Rows]) -> np.ndarray:
-    known: dict[str, int] = {}
-    pieces = []
-    for place, rows in enumerate(files):
-        assert rows.episodes is not None
-        labels = rows.ids or [f"{place}/{code}" for code in range(rows.episodes.max() + 1)]
-        codes = [known.setdefault(label, len(known)) for label in labels]
-        pieces.append(np.array([*codes, -1])[rows.episodes])
-    return np.concatenate(pieces)

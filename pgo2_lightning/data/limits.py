@@ -1,4 +1,10 @@
-"""How large a log may be. Readers check a file's declared shapes before they allocate."""
+"""Files that are refused whole: too large, by their declared shapes, or damaged."""
+
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from zipfile import BadZipFile
 
 from pgo2_lightning.errors import UserError
 
@@ -15,21 +21,29 @@ MAX_CODED_ACTIONS = 1_000  # combinations of several columns' values
 
 
 def check_size(source: str, rows: int, columns: int, long: bool = False) -> None:
-    for count, limit, unit in (
-        (rows, MAX_READINGS, "readings") if long else (rows, MAX_ROWS, "rows"),
-        (columns, MAX_COLUMNS, "columns"),
-        (rows * columns, MAX_CELLS, "numbers"),
-    ):
-        if count > limit:
-            raise UserError(
-                f"{source} is too large: it holds {count:,} {unit}, and the limit is {limit:,}. "
-                "Use a part of it."
-            )
+    check_count(source, rows, *((MAX_READINGS, "readings") if long else (MAX_ROWS, "rows")))
+    check_count(source, columns, MAX_COLUMNS, "columns")
+    check_count(source, rows * columns, MAX_CELLS, "numbers")
 
 
-def check_bytes(source: str, size: int, limit: int) -> None:
-    if size > limit:
+def check_count(source: Path | str, count: int, limit: int, unit: str = "bytes") -> None:
+    if count > limit:
         raise UserError(
-            f"{source} is too large: it has {size:,} bytes, and the limit is {limit:,}. "
+            f"{source} is too large: it holds {count:,} {unit}, and the limit is {limit:,}. "
             "Use a part of it."
         )
+
+
+# h5py, pyarrow and zipfile each raise most of these, depending on which byte is wrong.
+_SYMPTOMS = (OSError, EOFError, ValueError, TypeError, LookupError, RuntimeError, zlib.error)
+
+
+@contextmanager
+def refusing_damage(path: Path | str, kind: str, *symptoms: type[Exception]) -> Iterator[None]:
+    known = (*_SYMPTOMS, BadZipFile, *symptoms)
+    try:
+        yield
+    except (UserError, PermissionError):
+        raise
+    except known as error:
+        raise UserError(f"{path} is cut short, damaged or not {kind}: {error}") from error

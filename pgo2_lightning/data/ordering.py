@@ -4,11 +4,10 @@ from contextlib import suppress
 
 import numpy as np
 
-from pgo2_lightning.data.boundaries import group_episodes
 from pgo2_lightning.data.clocks import Clock, find_clock, longest_step
 from pgo2_lightning.data.columns import listing
 from pgo2_lightning.data.config import AS_LISTED, DataConfig
-from pgo2_lightning.data.interleaving import refuse_interleaved
+from pgo2_lightning.data.disorder import refuse_interleaved
 from pgo2_lightning.data.rows import GLANCE, Rows, counted
 from pgo2_lightning.data.selection import holds, refuse_none
 from pgo2_lightning.errors import UserError
@@ -21,23 +20,56 @@ def order_rows(rows: Rows, config: DataConfig) -> None:
     if rows.flag("terminated").all():
         with suppress(UserError):  # a bandit's times only date its rows
             if (clock := find_clock(rows, config)) is not None and clock.certain:
-                rows.times, rows.dated, rows.clock_names = clock.times, clock.dated, clock.names
+                clock.set_on(rows)
     elif config.columns.time != AS_LISTED:
         _order_by_clock(rows, find_clock(rows, config), config)
     rows.clocks = {}
-    group_episodes(rows, config.interleaved)
+    _group_episodes(rows, config.interleaved)
+
+
+def _group_episodes(rows: Rows, interleaved: bool) -> None:
+    """Bring each episode's rows together if asked to; otherwise an id that returns is a new one."""
+    if rows.episodes is None:
+        if interleaved:
+            raise UserError(
+                f"{rows.source}: data.interleaved=true needs episode ids. "
+                "Name their column with data.columns.episode=NAME."
+            )
+        return
+    if interleaved:
+        if (rows.episodes < 0).any():
+            # Dropping the row would join its neighbours across a gap that nobody can place.
+            raise UserError(
+                f"{rows.source}, row {rows.numbers[rows.episodes.argmin()]}, column "
+                f"{rows.names['episode'][0]!r}: with data.interleaved=true every row needs an id."
+            )
+        rows.take(np.argsort(rows.episodes, kind="stable"))
+        return
+    known = np.flatnonzero(rows.episodes >= 0)
+    starts = known[np.diff(rows.episodes[known], prepend=-1) != 0]
+    returns = np.delete(starts, np.unique(rows.episodes[starts], return_index=True)[1])
+    if not len(returns) or rows.flag("terminated").all():
+        return
+    finding = f"row {rows.numbers[returns[0]]} returns to an earlier episode id"
+    remedy = "If episodes ran side by side, each in time order, set data.interleaved=true."
+    if "next_observations" not in rows.values and 2 * len(starts) > len(rows):
+        raise UserError(
+            f"{rows.source}: {finding}, and most rows are followed by another episode's, so "
+            f"their next observations are unknown. {remedy}"
+        )
+    rows.notes.append(f"The {finding}, and was read as the start of a new episode. {remedy}")
 
 
 def _order_by_clock(rows: Rows, clock: Clock | None, config: DataConfig) -> None:
     if clock is not None:
         _fill_unreadable(rows, clock)
-        rows.times, rows.dated, rows.clock_names = clock.times, clock.dated, clock.names
+        clock.set_on(rows)
         if config.where is not None and rows.episodes is None:
             _drop_other_systems(rows, clock, config)
     stepping = "next_observations" not in rows.values
     # Where most cells are empty, tags are read at their own rates and take turns.
     if stepping and np.isnan(rows.values["observations"][:GLANCE]).any(axis=1).mean() < _FEW:
-        refuse_interleaved(rows, rows.times)
+        refuse_interleaved(rows)
     if clock is None or not _follow(rows, clock, config.interleaved):
         rows.times = None
         return
@@ -164,7 +196,8 @@ def _without_copies(rows: Rows, clock: Clock, ids: np.ndarray, order: np.ndarray
     if not shared.any():
         return order
     suspects, moment = by_time[shared], np.append(0, np.cumsum(~tied))[shared]
-    cells = [values[suspects].view(np.int32) for values in rows.values.values()]  # NaN equals NaN
+    used = [values for part, values in rows.values.items() if part != "where"]
+    cells = [values[suspects].view(np.int32) for values in used]  # NaN equals NaN
     firsts = np.unique(np.column_stack([moment, *cells]), axis=0, return_index=True)[1]
     copies = np.delete(suspects, firsts)
     # Where a count of steps restarts, equal rows are different episodes that went the same way.
@@ -176,7 +209,7 @@ def _without_copies(rows: Rows, clock: Clock, ids: np.ndarray, order: np.ndarray
 
 def _mark_breaks(rows: Rows, clock: Clock) -> None:
     assert rows.times is not None
-    steps, within = np.diff(rows.times), ~(rows.flag("terminated") | rows.flag("truncated"))[:-1]
+    steps, within = np.diff(rows.times), ~rows.flag("terminated", "truncated")[:-1]
     if rows.episodes is not None:
         within &= np.diff(rows.episodes) == 0
     if not (forwards := steps[within & (steps > 0)]).size:

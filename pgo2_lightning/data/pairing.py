@@ -2,16 +2,14 @@
 
 import numpy as np
 
-from pgo2_lightning.data.boundaries import Boundaries, find_boundaries
+from pgo2_lightning.data.boundaries import find_boundaries, find_resets
 from pgo2_lightning.data.columns import FLAGS
 from pgo2_lightning.data.config import AS_LISTED, DataConfig
-from pgo2_lightning.data.direction import refuse_backwards
-from pgo2_lightning.data.resets import find_resets
+from pgo2_lightning.data.disorder import refuse_disorder
 from pgo2_lightning.data.rows import Rows, blocks, counted
 from pgo2_lightning.data.spaces import ActionSpace
-from pgo2_lightning.data.succession import check_succession
 from pgo2_lightning.data.transitions import Transitions
-from pgo2_lightning.data.validation import check_width, describe_bad_row, find_bad_rows
+from pgo2_lightning.data.validation import check_width, screen_rows
 from pgo2_lightning.data.wild import mark_wild_values
 from pgo2_lightning.errors import UserError
 
@@ -22,15 +20,13 @@ def pair_rows(rows: Rows, config: DataConfig, space: ActionSpace | None) -> Tran
         check_width(rows.source, rows.names["actions"], space)
     ends = find_boundaries(rows, config.columns)
     if not config.keep_outliers:
-        mark_wild_values(rows, ends.closing)
-    bad, unplaced = _screen(rows, ends, space, config.drop_bad_rows)
+        mark_wild_values(rows, ends)
+    bad, unplaced = screen_rows(rows, ends.closing, space, config.drop_bad_rows)
     steps = ~ends.closing & ~bad
     if "next_observations" not in rows.values and config.columns.time != AS_LISTED:
         if _unmarked(rows):
             ends.last |= find_resets(rows, steps & ~ends.last)
-        refuse_backwards(rows, steps & ~ends.last)
-        if rows.times is None and not any(part in rows.values for part in FLAGS):
-            check_succession(rows, steps & ~ends.last)
+        refuse_disorder(rows, steps & ~ends.last, config)
     # The following row is this one's outcome only within an episode, and if it can be read.
     followed = np.append((~ends.last[:-1] | ends.closing[1:]) & ~unplaced[1:], False)
     if rows.breaks is not None:
@@ -83,40 +79,6 @@ def _times(rows: Rows, kept: np.ndarray) -> np.ndarray | None:
 
 def _unmarked(rows: Rows) -> bool:
     return rows.episodes is None and not any(part in rows.values for part in FLAGS)
-
-
-def _screen(
-    rows: Rows, ends: Boundaries, space: ActionSpace | None, drop: bool
-) -> tuple[np.ndarray, np.ndarray]:
-    """The bad rows, and those of them that cannot even serve as the outcome of the row before."""
-    by_part = find_bad_rows(rows, ends.closing, space)
-    bad = np.logical_or.reduce(list(by_part.values()))
-    if bad.any():
-        count = counted(int(bad.sum()), "bad row")
-        first = int(np.flatnonzero(bad)[rows.numbers[bad].argmin()])
-        fault = describe_bad_row(rows, first, by_part, space)
-        empty = np.isnan(rows.values["observations"]).any(1) | np.isnan(rows.values["actions"]).any(
-            1
-        )
-        if rows.times is not None and empty.mean() > 0.4 and not drop:
-            raise UserError(
-                f"{rows.source}, {fault}, as in {empty.mean():.0%} of rows. If the columns are "
-                "logged at different rates, give a step's length, as in data.resample=1min. "
-                "Otherwise leave such rows out with data.drop_bad_rows=true."
-            )
-        if len(rows) > 1 and (bad | ends.closing).all():
-            raise UserError(
-                f"{rows.source}, {fault}. Every row is bad: check the bounds, and whether "
-                "data.columns.observations, actions and reward name the columns that you mean."
-            )
-        if not drop:
-            raise UserError(
-                f"{rows.source}, {fault}. The log has {count}: correct the log, or leave bad rows "
-                "out with data.drop_bad_rows=true."
-            )
-        rows.notes.append(f"Dropped {count} of {len(rows):,}. The first is {fault}.")
-    placing = [by_part[part] for part in ("observations", "episode", *FLAGS) if part in by_part]
-    return bad, np.logical_or.reduce(placing)
 
 
 def _keep(values: np.ndarray, kept: np.ndarray) -> np.ndarray:

@@ -7,14 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from pgo2_lightning.data.clocks import may_be_clock
-from pgo2_lightning.data.columns import plain
+from pgo2_lightning.data.arranging import as_columns
+from pgo2_lightning.data.columns import may_be_clock, plain
 from pgo2_lightning.data.config import DataConfig
-from pgo2_lightning.data.pivoting import pivot
 from pgo2_lightning.data.rows import Rows
 from pgo2_lightning.data.sources import read_source
 from pgo2_lightning.data.transitions import Transitions
-from pgo2_lightning.data.words import code_words
 
 # The words of a name, as plants abbreviate them: FV-101 is a flow valve, and TIC1.OP an output.
 _ACTION = re.compile(
@@ -28,7 +26,7 @@ _AUTOMATIC = ("auto", "automatic", "aut")
 def guess_columns(config: DataConfig, spare: Sequence[str]) -> dict[str, Any]:
     """`data.*` settings that give parts to the `spare` columns. Empty if they cannot be filled."""
     given = config.columns
-    names = [name for name in spare if not may_be_clock(name, "")]
+    names = [name for name in spare if not may_be_clock(name)]
     if len(names) < 2:
         return {}
     rows = _survey(config, names)
@@ -77,14 +75,7 @@ def _survey(config: DataConfig, names: list[str]) -> Rows:
         observed = [name for name in observed if plain(name) not in map(plain, actions)]
     columns = replace(given, observations=observed, actions=actions, next_observations=[])
     config = replace(config, columns=columns, where=None, drop_bad_rows=True)
-    rows = read_source(config.path, config)
-    if rows.tags is not None:
-        return pivot(rows, config)
-    if len(rows):
-        code_words(rows)
-    else:
-        rows.values = {part: np.empty((0, len(rows.names[part]))) for part in rows.names}
-    return rows
+    return as_columns(read_source(config.path, config), config)
 
 
 def _matching(pattern: re.Pattern[str], names: Sequence[str]) -> list[str]:

@@ -1,17 +1,20 @@
-"""Readings taken at any times, as one row a period."""
+"""Readings taken at any times, in a wide table or in a long one, as one row a period."""
 
 from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 
-from pgo2_lightning.data.clocks import longest_step
+from pgo2_lightning.data.clocks import find_clock, longest_step
 from pgo2_lightning.data.coding import MOST_GUESSED_CHOICES
-from pgo2_lightning.data.columns import FLAGS
+from pgo2_lightning.data.columns import FLAGS, assign_parts, listing, unused
 from pgo2_lightning.data.config import DataConfig
+from pgo2_lightning.data.limits import check_size
 from pgo2_lightning.data.rows import Rows, counted
-from pgo2_lightning.data.selection import holds, keep_rows
+from pgo2_lightning.data.selection import holds, keep_rows, refuse_none
 from pgo2_lightning.data.wild import logger_codes
+from pgo2_lightning.data.words import code_column, code_ids, code_words
 from pgo2_lightning.errors import UserError
 
 # From a part and a column's name, to the rising places of its readings and their values.
@@ -21,19 +24,18 @@ _ROUND = np.array([1, 2, 5, 10, 15, 20, 30])
 _USUAL_PERIODS = np.concatenate([_ROUND, 60 * _ROUND, 3600 * np.array([1, 2, 4, 6, 8, 12, 24])])
 
 
-def own_readings(rows: Rows) -> Readings:
-    """Of a wide table, in which an empty cell is no reading."""
+def resample(rows: Rows, config: DataConfig) -> Rows:
+    """A wide table, in which an empty cell is no reading."""
 
     def readings(part: str, name: str) -> tuple[np.ndarray, np.ndarray]:
-        index = rows.names[part].index(name)
-        cells = rows.tested[name] if part == "where" else rows.values[part][:, index]
+        cells = rows.values[part][:, rows.names[part].index(name)]
         places = np.flatnonzero(~np.isnan(cells))
         return places, cells[places]
 
-    return readings
+    return _resampled(rows, readings, config)
 
 
-def resampled(rows: Rows, readings: Readings, config: DataConfig) -> Rows:
+def _resampled(rows: Rows, readings: Readings, config: DataConfig) -> Rows:
     """A period's row has its first observations, and its mean actions and reward.
 
     The rows must be in time order within each episode.
@@ -46,7 +48,7 @@ def resampled(rows: Rows, readings: Readings, config: DataConfig) -> Rows:
     measured = [(part, name) for part in ("observations", "actions") for name in rows.names[part]]
     fastest = min(_usual_step(rows.times[readings(*column)[0]]) for column in measured)
     grid = _Grid(rows, _period(rows, config.resample, fastest), fastest)
-    result = replace(rows, values={}, tested={}, unreadable={}, breaks=None)
+    result = replace(rows, values={}, unreadable={}, breaks=None)
     result.take(grid.firsts)
     result.times = grid.times
     for part in rows.names.keys() & {"observations", "actions", "reward", *FLAGS}:
@@ -91,7 +93,7 @@ class _Grid:
         self.slack = min(period, fastest) / 4  # a reading may come this early
         ticks = np.floor((rows.times + self.slack) / period)
         ends = (np.diff(rows.times) < 0) | rows.flag("started")[1:]
-        ends |= (rows.flag("terminated") | rows.flag("truncated") | rows.flag("ended"))[:-1]
+        ends |= rows.flag("terminated", "truncated", "ended")[:-1]
         if rows.episodes is not None:
             ends |= np.diff(rows.episodes) != 0
         begins = np.append(True, ends | (np.diff(ticks) != 0))
@@ -164,8 +166,6 @@ def _longest_wait(times: np.ndarray) -> float:
 
 
 def _period(rows: Rows, setting: str | None, fastest: float) -> float:
-    import pandas as pd
-
     if fastest == np.inf:
         raise UserError(f"{rows.source} holds no transition: no column is read at two times.")
     if setting in (None, "auto"):
@@ -185,3 +185,68 @@ def _period(rows: Rows, setting: str | None, fastest: float) -> float:
             f"is read every {fastest:g}{' s' * rows.dated}."
         )
     return period
+
+
+def pivot(rows: Rows, config: DataConfig) -> Rows:
+    """A long table, with a row for each reading. Its tags are what `data.columns` names."""
+    if (clock := find_clock(rows, config)) is None:
+        raise UserError(f"{rows.source}: name its column of times with data.columns.time=NAME.")
+    clock.set_on(rows)
+    passed, texts = np.ones(len(rows), dtype=bool), rows.texts.get(rows.names["value"][0])
+    if "where" in rows.values:
+        code_words(rows)
+        refuse_none(rows, config, passed := holds(rows, config))
+        rows.notes.append(f"data.where left out {counted(int((~passed).sum()), 'reading')}.")
+        config = replace(config, where=None)
+    codes, tags = code_ids(rows.ids.pop("tag"))
+    settings = replace(config.columns, time=None, episode=None, tag=None, value=None)
+    names = [*tags, *clock.names]
+    parts = assign_parts(names, replace(config, columns=settings), rows.source)
+    used = {name: names.index(name) for group in parts.values() for name in group}
+    rows.notes.append("Each row is one reading, and the tags were made into columns.")
+    if left := unused(tags, parts) + [name for name in rows.unused if name not in rows.clocks]:
+        rows.notes.append(f"Not used: {listing(left)}.")
+
+    wanted, timed = np.isin(codes, [*used.values()]) & passed, np.isfinite(clock.times)
+    if (lost := wanted & ~timed).any():
+        fault = f"row {rows.numbers[lost.argmax()]}: its time is missing or unreadable"
+        if not config.drop_bad_rows:
+            raise UserError(f"{rows.source}, {fault}. Correct it, or set data.drop_bad_rows=true.")
+        rows.notes.append(f"Dropped {counted(int(lost.sum()), 'reading')}. The first is {fault}.")
+    ids = np.zeros(len(rows), dtype=np.int8) if rows.episodes is None else rows.episodes
+    order = np.flatnonzero(wanted & timed)
+    order = order[np.lexsort((clock.times[order], ids[order]))]
+    values, codes = rows.values["value"][order, 0], codes[order]
+    rows = replace(rows, values={}, texts={}, unreadable={}, clocks={}, unused=[])
+    rows.take(order)
+
+    readings = {}
+    for name, code in used.items():
+        places = np.flatnonzero(codes == code)
+        cells = values[places]
+        if texts is not None:
+            own = texts.reindex(order[places]).reset_index(drop=True).dropna()
+            if len(own):
+                code_column(rows, name, cells, own, rows.numbers[places])
+        known = ~np.isnan(cells)
+        readings[name] = places[known], cells[known]
+        _refuse_mixed(rows, name, *readings[name])
+    check_size(rows.source, max(len(cells) for _, cells in readings.values()), len(used))
+    rows.names |= {part: tuple(group) for part, group in parts.items()}
+    return _resampled(rows, lambda _, name: readings[name], config)
+
+
+def _refuse_mixed(rows: Rows, name: str, places: np.ndarray, cells: np.ndarray) -> None:
+    assert rows.times is not None
+    clash = (np.diff(rows.times[places]) == 0) & (cells[1:] != cells[:-1])
+    if rows.episodes is not None:
+        clash &= np.diff(rows.episodes[places]) == 0
+    # Two readings may share a second now and then, but not time after time.
+    if (np.diff(np.flatnonzero(clash)) <= 2).sum() >= 3:
+        first, second = rows.numbers[places[clash.argmax() :][:2]]
+        raise UserError(
+            f"{rows.source}: rows {first} and {second}, among others, give {name!r} two values at "
+            "one time. If the clocks were put back, name the zone, as in "
+            "data.timezone=Europe/Berlin. If they are from different systems, name the column "
+            "that says which with data.columns.episode=NAME."
+        )

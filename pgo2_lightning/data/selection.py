@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from pgo2_lightning.data.codebook import folded
 from pgo2_lightning.data.columns import listing
@@ -14,15 +15,12 @@ from pgo2_lightning.errors import UserError
 
 
 def holds(
-    rows: Rows,
-    config: DataConfig,
-    at: Any = slice(None),
-    given: Mapping[str, np.ndarray] | None = None,
+    rows: Rows, config: DataConfig, at: Any = slice(None), given: Mapping[str, np.ndarray] = {}
 ) -> np.ndarray:
-    """The condition at those rows, from `rows.tested` or the columns `given` in their place."""
+    """The condition at those rows, from their own cells or the columns `given` in their place."""
     condition = Expression(config.where or "", "data.where")
     columns = dict(zip(condition.names, rows.names["where"], strict=True))
-    cells = given or {key: one[at] for key, one in rows.tested.items()}
+    cells = given or dict(zip(rows.names["where"], rows.values["where"][at].T, strict=True))
     zero = np.zeros(len(rows.numbers[at]), dtype=np.result_type(*cells.values()))
     known = np.ones(len(zero), dtype=bool)
 
@@ -62,8 +60,6 @@ def refuse_none(rows: Rows, config: DataConfig, wanted: np.ndarray) -> None:
 
 
 def _moment(text: str, config: DataConfig, condition: Expression) -> float:
-    import pandas as pd
-
     try:
         moment = pd.to_datetime(text, format="ISO8601")
         return (moment if moment.tz else moment.tz_localize(config.timezone or "UTC")).timestamp()

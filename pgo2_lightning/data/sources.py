@@ -1,55 +1,71 @@
-"""Which files a log's name stands for, and which reader each one needs."""
+"""Which reader each of a log's files needs."""
 
-import glob
-import re
-from collections.abc import Mapping, Sequence
-from importlib import import_module
-from os import PathLike
-from os.path import lexists
+from collections.abc import Sequence
+from os import PathLike, fspath
 from pathlib import Path
+from pkgutil import resolve_name
 from tempfile import TemporaryDirectory
 from typing import Any
 from zipfile import ZipFile
 
+from pgo2_lightning.data.catalogue import expand, find_dataset, natural
 from pgo2_lightning.data.config import DataConfig
 from pgo2_lightning.data.joining import join_files
-from pgo2_lightning.data.limits import MAX_FILES, MAX_TEXT_BYTES, check_bytes, check_size
-from pgo2_lightning.data.readers.arrays import read_dict
-from pgo2_lightning.data.readers.damage import refusing_damage
+from pgo2_lightning.data.limits import (
+    MAX_FILES,
+    MAX_TEXT_BYTES,
+    check_count,
+    check_size,
+    refusing_damage,
+)
+from pgo2_lightning.data.readers.memory import read_memory
 from pgo2_lightning.data.rows import Rows
 from pgo2_lightning.errors import UserError
+from pgo2_lightning.plugins import load_object
 
-# A suffix and its module in `readers`, imported on use: pandas and pyarrow are slow to load.
+# A suffix and its function in `readers`, from a path and the settings to `Rows`. Each is imported
+# on use. A new one hands its columns to `read_arrays` or `read_memory`, as `npz.py` does.
 _READERS = {
-    **dict.fromkeys((".hdf5", ".h5"), "hdf5"),
-    ".npz": "npz",
-    **dict.fromkeys((".csv", ".tsv", ".txt"), "text"),
-    **dict.fromkeys((".xlsx", ".xlsm"), "workbook"),
-    **dict.fromkeys((".parquet", ".pq"), "parquet"),
+    **dict.fromkeys((".hdf5", ".h5"), "hdf5:read_hdf5"),
+    ".npz": "npz:read_npz",
+    **dict.fromkeys((".csv", ".tsv", ".txt", ".xlsx", ".xlsm"), "text:read_text"),
+    **dict.fromkeys((".parquet", ".pq"), "parquet:read_parquet"),
 }
 
 
 def read_source(source: Any, config: DataConfig) -> Rows:
-    if isinstance(source, Mapping):
-        return read_dict(source, config)
-    if isinstance(source, list | tuple) and all(isinstance(s, str | PathLike) for s in source):
-        return _read_all(source, f"[{', '.join(map(str, source))}]", config)
-    if not isinstance(source, str | PathLike):
-        from pgo2_lightning.data.readers.frames import read_frame
+    """One name or several, a DataFrame, or a dict of arrays."""
+    names = source if isinstance(source, list | tuple) else [source]
+    if not all(isinstance(name, str | PathLike) for name in names):
+        return read_memory(source, config)
+    shown = f"[{', '.join(map(str, names))}]" if names is source else str(source)
+    found = [find_dataset(path) for name in names for path in expand(fspath(name))]
+    return _read_all(found, shown, config)
 
-        return read_frame(source, config)
-    path, name = Path(source).expanduser(), str(source)
-    if not lexists(path):
-        if name.startswith("[") and name.endswith("]"):
-            pieces = [piece.strip(" '\"") for piece in name[1:-1].split(",")]
-            return _read_all([piece for piece in pieces if piece], name, config)
-        if set(name) & set("*?["):
-            found = glob.glob(str(path), recursive=True)  # noqa: PTH207 (it may be absolute)
-            kept = [file for file in found if not Path(file).name.startswith("~$")]
-            return _read_all(sorted(kept, key=natural), name, config)
-        from pgo2_lightning.data.catalogue import find_dataset
 
-        path = find_dataset(name)
+def _reader(path: Path) -> str | None:
+    return _READERS.get(Path(path.name.lower().removesuffix(".gz")).suffix)
+
+
+def _read_all(paths: Sequence[Path], source: str, config: DataConfig) -> Rows:
+    if not 0 < len(paths) <= MAX_FILES:
+        raise UserError(f"{source} names {len(paths):,} files; a log has 1 to {MAX_FILES:,}.")
+    if len(paths) > 1:
+        check_count(source, sum(path.stat().st_size for path in paths), MAX_TEXT_BYTES)
+    files, length = [], 0
+    for path in paths:
+        files.append(rows := _read_one(path, config))
+        width = sum(part.shape[1] for part in rows.values.values())
+        check_size(source, length := length + len(rows), width, "tag" in rows.ids)
+    return join_files(files, source)
+
+
+def _read_one(path: Path, config: DataConfig) -> Rows:
+    if code := config.reader_code():
+        read = load_object("data.reader", *code)
+        with refusing_damage(path, f"what data.reader={code.name} reads"):
+            table = read(path)
+        return read_memory(table, config, str(path))
     if path.is_dir():
         return _read_folder(path, config)
     if path.suffix.lower() == ".zip":
@@ -57,41 +73,13 @@ def read_source(source: Any, config: DataConfig) -> Rows:
     if (reader := _reader(path)) is None:
         raise UserError(
             f"{path} is not in a format that can be read ({', '.join(_READERS)}, or a folder or "
-            ".zip of them). Pickles are never opened, because they can run code: save a replay "
-            "buffer's arrays with numpy.savez."
+            ".zip of them). Name a function that reads it, as in data.reader=pandas.read_feather. "
+            "Pickles are never opened, because they can run code: save a replay buffer's arrays "
+            "with numpy.savez."
         )
     if path.is_file() and not path.stat().st_size:
         raise UserError(f"{path} is empty.")
-    module = import_module(f"pgo2_lightning.data.readers.{reader}")
-    return getattr(module, f"read_{reader}")(path, config)
-
-
-def natural(name: Any) -> list[str | int]:
-    """part-2 comes before part-10."""
-    pieces = re.split(r"(\d+)", str(name))
-    return [int(piece) if index % 2 else piece for index, piece in enumerate(pieces)]
-
-
-def _reader(path: Path) -> str | None:
-    return _READERS.get(Path(path.name.lower().removesuffix(".gz")).suffix)
-
-
-def _read_all(paths: Sequence[Any], source: str, config: DataConfig) -> Rows:
-    if not 0 < len(paths) <= MAX_FILES:
-        raise UserError(f"{source} names {len(paths):,} files; a log has 1 to {MAX_FILES:,}.")
-    sizes = [Path(path).stat().st_size for path in paths if Path(path).is_file()]
-    check_bytes(source, sum(sizes), MAX_TEXT_BYTES)
-    files, length = [], 0
-    for path in paths:
-        files.append(rows := read_source(path, config))
-        length += len(rows)
-        check_size(
-            source,
-            length,
-            sum(part.shape[1] for part in rows.values.values()),
-            rows.tags is not None,
-        )
-    return join_files(files, source)
+    return resolve_name(f"pgo2_lightning.data.readers.{reader}")(path, config)
 
 
 def _read_folder(path: Path, config: DataConfig) -> Rows:
@@ -113,7 +101,7 @@ def _read_folder(path: Path, config: DataConfig) -> Rows:
             f"{path} is not a Minari dataset (it has no data/metadata.json), and holds no log "
             f"files ({', '.join(_READERS)})."
         )
-    if tables := [file for file in files if _reader(file) == "parquet"]:
+    if tables := [file for file in files if _reader(file) == _READERS[".pq"]]:
         return read_parquet_folder(path, tables, config)
     return _read_all(files, str(path), config)
 
@@ -126,7 +114,7 @@ def _read_zip(path: Path, config: DataConfig) -> Rows:
                 for member in archive.infolist()
                 if _reader(Path(member.filename)) or member.filename.endswith((".json", ".arrow"))
             ]
-            check_bytes(str(path), sum(member.file_size for member in members), MAX_TEXT_BYTES)
+            check_count(path, sum(member.file_size for member in members), MAX_TEXT_BYTES)
             archive.extractall(folder, members)
 
         def renamed(text: str) -> str:

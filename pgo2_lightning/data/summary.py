@@ -1,18 +1,16 @@
 """What a log holds, as plain numbers and text."""
 
-from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 
 from pgo2_lightning.data.coding import MOST_GUESSED_CHOICES
-from pgo2_lightning.data.concentrability import concentrability
 from pgo2_lightning.data.concerns import find_concerns
 from pgo2_lightning.data.coverage import action_coverage
 from pgo2_lightning.data.episodes import episode_lengths, episode_returns, episode_starts
 from pgo2_lightning.data.rows import blocks
 from pgo2_lightning.data.spaces import ActionSpace, BoxActions, DiscreteActions
-from pgo2_lightning.data.table import tabulate
+from pgo2_lightning.data.table import LogTable, tabulate
 from pgo2_lightning.data.transitions import Transitions
 
 
@@ -35,7 +33,7 @@ def summarise(log: Transitions, space: ActionSpace | None, gamma: float) -> dict
         "actions": _named_ranges(log.action_names, log.actions),
         "action_space": {"given": given, **_describe_space(log, space)},
         "action_coverage": coverage,
-        "concentrability": table and asdict(concentrability(table, episode_starts(log), gamma)),
+        "concentrability": table and _concentrability(table, episode_starts(log), gamma),
         "notes": list(log.notes),
         "warnings": find_concerns(log, space, coverage),
     }
@@ -83,3 +81,35 @@ def _ranges(values: np.ndarray) -> list[dict[str, float]]:
 def _short(value: np.generic) -> float:
     """A float32 0.1 as 0.1, the way the file had it, and not as 0.10000000149011612."""
     return float(str(value))
+
+
+def _concentrability(table: LogTable, starts: np.ndarray, gamma: float) -> dict[str, Any]:
+    """C* = max d*(s, a) / d_log(s, a), for the best policy in the log's own model.
+
+    It starts from the rows `starts`, and among equally good actions takes the one logged most.
+    Time after a terminal state is left out of d*, as it is out of the log. The value is None,
+    for infinite, if that policy reaches a state in which the log never acted.
+    """
+    count, values = len(table.states), table.action_values(gamma)
+    visits = np.bincount(table.pairs, table.counts, minlength=values.size).reshape(values.shape)
+    values = np.nan_to_num(values, nan=-np.inf)
+    slack = 1e-7 * np.abs(table.rewards).max() / (1 - gamma)
+    best = np.where(values >= values.max(1, keepdims=True) - slack, visits, -1).argmax(1)
+    logged = visits[np.arange(count), best]
+
+    taken = (table.actions == best[table.sources]) & (table.successors >= 0)
+    sources, successors = table.sources[taken], table.successors[taken]
+    flows = gamma * table.counts[taken] / logged[sources]
+    arriving: np.ndarray = np.bincount(table.row_states[starts], minlength=count) / len(starts)
+    occupancy = np.zeros(count)
+    while arriving.sum() > 1e-12:
+        occupancy += arriving
+        arriving = np.bincount(successors, flows * arriving[sources], minlength=count)
+    ratios = occupancy / occupancy.sum() * visits.sum() / logged.clip(min=1)
+    value = None if occupancy[logged == 0].any() else float(ratios.max())
+    return {
+        "value": value,
+        "gamma": gamma,
+        "pairs": visits.size,
+        "untried": int((visits == 0).sum()),
+    }

@@ -33,3 +33,7 @@ class Transitions:
 
     def __len__(self) -> int:
         return len(self.rewards)
+
+    def row_number(self, index: int | np.integer) -> int:
+        """What its file calls that transition's row."""
+        return int(index if self.source_rows is None else self.source_rows[index])

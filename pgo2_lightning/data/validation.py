@@ -20,9 +20,10 @@ def conform_actions(log: Transitions, space: ActionSpace) -> Transitions:
     for block in blocks(*actions.shape):
         for index, column in np.argwhere(_outside(actions[block], space))[:1]:
             row = block.start + index
-            number = row if log.source_rows is None else log.source_rows[row]
             fault = _outside_reason(actions[row, column], column, space)
-            raise UserError(f"{source}, row {number}, column {names[column]!r}: {fault}.")
+            raise UserError(
+                f"{source}, row {log.row_number(row)}, column {names[column]!r}: {fault}."
+            )
     if isinstance(space, DiscreteActions):
         return replace(log, actions=actions[:, 0].astype(np.int64, copy=False))
     low, high = np.array([space.low, space.high], dtype=np.float32)
@@ -39,7 +40,39 @@ def check_width(source: str, names: tuple[str, ...], space: ActionSpace) -> None
         )
 
 
-def find_bad_rows(
+def screen_rows(
+    rows: Rows, closing: np.ndarray, space: ActionSpace | None, drop: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """The bad rows, and those of them that cannot even serve as the outcome of the row before."""
+    by_part = _find_bad_rows(rows, closing, space)
+    bad = np.logical_or.reduce(list(by_part.values()))
+    if bad.any():
+        count = counted(int(bad.sum()), "bad row")
+        first = int(np.flatnonzero(bad)[rows.numbers[bad].argmin()])
+        fault = _describe_bad_row(rows, first, by_part, space)
+        empty = np.any([np.isnan(rows.values[p]).any(1) for p in ("observations", "actions")], 0)
+        if rows.times is not None and empty.mean() > 0.4 and not drop:
+            raise UserError(
+                f"{rows.source}, {fault}, as in {empty.mean():.0%} of rows. If the columns are "
+                "logged at different rates, give a step's length, as in data.resample=1min. "
+                "Otherwise leave such rows out with data.drop_bad_rows=true."
+            )
+        if len(rows) > 1 and (bad | closing).all():
+            raise UserError(
+                f"{rows.source}, {fault}. Every row is bad: check the bounds, and whether "
+                "data.columns.observations, actions and reward name the columns that you mean."
+            )
+        if not drop:
+            raise UserError(
+                f"{rows.source}, {fault}. The log has {count}: correct the log, or leave bad rows "
+                "out with data.drop_bad_rows=true."
+            )
+        rows.notes.append(f"Dropped {count} of {len(rows):,}. The first is {fault}.")
+    placing = [by_part[part] for part in ("observations", "episode", *FLAGS) if part in by_part]
+    return bad, np.logical_or.reduce(placing)
+
+
+def _find_bad_rows(
     rows: Rows, closing: np.ndarray, space: ActionSpace | None
 ) -> dict[str, np.ndarray]:
     """For each part, the rows with a bad cell in it. A closing row needs only an observation."""
@@ -65,7 +98,7 @@ def find_bad_rows(
     return bad
 
 
-def describe_bad_row(
+def _describe_bad_row(
     rows: Rows, index: int, bad: dict[str, np.ndarray], space: ActionSpace | None
 ) -> str:
     number = int(rows.numbers[index])

@@ -1,53 +1,49 @@
-"""Telling a column of categories from a column of numbers with stray words in it."""
+"""Text as codes: ids, and categories as distinct from numbers with stray words among them."""
 
 import re
-from typing import TYPE_CHECKING
 
 import numpy as np
+import pandas as pd
 
-from pgo2_lightning.data.codebook import SWITCHES, folded
+from pgo2_lightning.data.codebook import FALSE, MISSING, SWITCHES, TRUE, folded
 from pgo2_lightning.data.rows import Rows
 
-if TYPE_CHECKING:
-    import pandas as pd
-
-# Spreadsheets write a flag in the language of their menus.
-TRUE = ("true", "yes", "y", "t", "wahr", "vrai", "verdadero", "vero", "waar")
-FALSE = ("false", "no", "n", "f", "falsch", "faux", "falso", "onwaar")
-MISSING = ("", "nan", "-nan", "na", "n/a", "#n/a", "null", "none")
 _NO_CATEGORY = re.compile(r"[-+]?(nan|inf|infinity)?|n/a|null|#(n/a|[a-z/0]+[!?])", re.I)
 _MEASURE = re.compile(r"[\W_]*\d[\d.,: /-]*(\D{0,8}\d?)")  # 45 kg, $12, or the other decimal mark
 _STRAY = 0.05  # of the cells
 
 
+def code_ids(cells: pd.Series) -> tuple[np.ndarray, list[str]]:
+    """Codes that rise in order of first appearance, with -1 for a missing id; and the ids."""
+    codes, found = pd.factorize(cells)
+    labels = pd.Series(found.astype(str)).str.strip()
+    merged, ids = pd.factorize(labels.mask(labels.str.lower().isin((*MISSING, "inf"))))
+    return np.append(merged, -1)[codes], ids.tolist()
+
+
 def code_words(rows: Rows) -> None:
     """In each column of categories, put every cell's place among `rows.words[name]`."""
-    columns = [
-        (name, rows.values[part][:, index])
-        for part in ("observations", "next_observations", "actions")
-        for index, name in enumerate(rows.names.get(part, ()))
-    ]
-    for name, cells in [*columns, *rows.tested.items()]:
-        if name in rows.texts and (labels := as_categories(cells, rows.texts[name])):
-            rows.words[name] = labels
-            for key in [key for key in rows.unreadable if key[1] == name]:
-                del rows.unreadable[key]
-            for place, word in rows.texts[name][np.isinf(cells[rows.texts[name].index])][
-                :1
-            ].items():
-                rows.unreadable[int(rows.numbers[place]), name] = (
-                    f"{word!r} is not one of its usual values"
-                )
+    for part in ("observations", "next_observations", "actions", "where"):
+        for index, name in enumerate(rows.names.get(part, ())):
+            if name in rows.texts:
+                code_column(rows, name, rows.values[part][:, index], rows.texts[name], rows.numbers)
     rows.texts = {}
 
 
-def as_categories(cells: np.ndarray, texts: "pd.Series") -> list[str]:
-    """If they are categories, return those and overwrite `cells` with their codes.
+def code_column(
+    rows: Rows, name: str, cells: np.ndarray, texts: pd.Series, numbers: np.ndarray
+) -> None:
+    """`texts` holds those of the `cells` that are words, by place. `numbers` name their rows."""
+    if labels := _as_categories(cells, texts):
+        rows.words[name] = labels
+        rows.unreadable = {cell: why for cell, why in rows.unreadable.items() if cell[1] != name}
+    for place, word in texts[np.isinf(cells[texts.index])][:1].items():
+        fault = f"{word!r} is not {'one of its usual values' if labels else 'a number'}"
+        rows.unreadable.setdefault((int(numbers[place]), name), fault)
 
-    `texts` holds the cells that are not numbers, indexed by their place.
-    """
-    import pandas as pd
 
+def _as_categories(cells: np.ndarray, texts: pd.Series) -> list[str]:
+    """If they are categories, return those and overwrite `cells` with their codes."""
     uses = texts.value_counts()
     words = {str(word): n for word, n in uses.items() if not _NO_CATEGORY.fullmatch(str(word))}
     lowered = pd.Series(words, dtype=float).groupby(str.lower).sum()

@@ -1,28 +1,27 @@
 """The results of queries, from a table with a row for each."""
 
-import io
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from difflib import get_close_matches
-from itertools import islice
 from os import PathLike
 from pathlib import Path
 from typing import Any
-from zipfile import ZipFile
 
 import numpy as np
 import pyarrow as pa
-from python_calamine import CalamineError, CalamineWorkbook
 
 from pgo2_lightning.data.codebook import Column
 from pgo2_lightning.data.columns import NEXT_NAMES, plain
-from pgo2_lightning.data.limits import MAX_WORKBOOK_BYTES, check_bytes
-from pgo2_lightning.data.readers import records
-from pgo2_lightning.data.readers.cells import find_decimal_mark, read_cells
-from pgo2_lightning.data.readers.damage import refusing_damage
-from pgo2_lightning.data.readers.records import Header, read_blocks
-from pgo2_lightning.data.readers.text import DECIMAL_MARKS, encoding_of
-from pgo2_lightning.data.readers.workbook import as_text
+from pgo2_lightning.data.config import DataConfig
+from pgo2_lightning.data.readers.cells import find_decimal_mark, read_cells, stated_mark
+from pgo2_lightning.data.readers.records import (
+    Block,
+    Header,
+    find_headers,
+    read_blocks,
+    separators_for,
+)
+from pgo2_lightning.data.readers.text import opened
 from pgo2_lightning.errors import UserError
 from pgo2_lightning.queries.entries import Columns
 
@@ -49,9 +48,9 @@ def read_tries(
     `data` is the run's `data.*`. It describes the log, so it only settles what this file does not.
     """
     spellings, tries, origins = _spellings(columns, data), {}, dict[int, str]()
-    for source, text, header in _tables(Path(path), data):
-        table = _Table(source, text, header, _places(header.names, spellings, source), columns)
-        for row, told in table.tries(DECIMAL_MARKS.get(data.get("decimal"))):
+    for source, header, blocks in _tables(Path(path), data):
+        table = _Table(source, blocks, header, _places(header.names, spellings, source), columns)
+        for row, told in table.tries(stated_mark(data.get("decimal"))):
             where, query = f"{source}, row {row}", told["query"]
             if query in origins:
                 raise UserError(f"Query {query} is there twice: {origins[query]}, and {where}.")
@@ -64,48 +63,16 @@ def read_tries(
     return [tries[query] for query in sorted(tries)]
 
 
-def _tables(path: Path, data: Mapping[str, Any]) -> Iterator[tuple[str, io.StringIO, Header]]:
-    """Each sheet that has a header, with its text left just below that."""
-    check_bytes(str(path), path.stat().st_size, MAX_WORKBOOK_BYTES)
-    if path.suffix.lower() in (".xlsx", ".xlsm"):
-        texts, separators = _sheets(path), [","]
-    else:
-        texts = {str(path): _decoded(path, data.get("encoding"))}
-        separators = records.separators_for(None) + records.separators_for(data.get("separator"))
-    for source, text in texts.items():
-        lines = list(islice(text, records.HEADER_LINES))
-        headers = [
-            (row, end, separator, names)
-            for row, end, separator, names in records.header_candidates(lines, separators)
-            if "query" in map(_key, names) and sum(map(bool, names)) > 1
-        ]
-        if headers:
-            row, end, separator, names = max(headers, key=lambda h: (sum(map(bool, h[3])), -h[0]))
-            text.seek(sum(map(len, lines[:end])))
-            units = records.unit_rows(lines[end:], separator)
-            yield source, text, Header(names, {}, separator, row, units)
-
-
-def _decoded(path: Path, stated: str | None) -> io.StringIO:
-    content = path.read_bytes()
-    encoding = encoding_of(content) or "utf-8"
-    encoding = encoding if encoding.startswith("utf") else stated or encoding
-    with refusing_damage(path, f"{encoding} text"):
-        return io.StringIO(content.decode(encoding).lstrip("\ufeff"), newline=None)
-
-
-def _sheets(path: Path) -> dict[str, io.StringIO]:
-    with refusing_damage(path, "an Excel workbook", CalamineError):
-        with ZipFile(path) as archive:
-            size = sum(member.file_size for member in archive.infolist())
-        check_bytes(f"{path}, unpacked,", size, MAX_WORKBOOK_BYTES)
-        with CalamineWorkbook.from_path(path) as book:
-            return {
-                f"{path}, sheet {name}": as_text(
-                    book.get_sheet_by_name(name).to_python(skip_empty_area=False)
-                )
-                for name in book.sheet_names
-            }
+def _tables(path: Path, data: Mapping[str, Any]) -> Iterator[tuple[str, Header, list[Block]]]:
+    """Each sheet that has a header: the widest row with a column for the query."""
+    with opened(path, DataConfig(), data.get("encoding") or "cp1252") as sheets:
+        for source, text, separators, _ in sheets:
+            also = separators_for(data.get("separator")) if len(separators) > 1 else []
+            found = find_headers(text, separators + also, source)
+            found = [one for one in found if "query" in map(_key, one.names)]
+            header = max(found, key=lambda one: sum(map(bool, one.names)), default=None)
+            if header is not None and sum(map(bool, header.names)) > 1:
+                yield source, header, list(read_blocks(text, header, source))
 
 
 def _spellings(columns: Columns, data: Mapping[str, Any]) -> dict[str, dict[str, list[str]]]:
@@ -181,12 +148,12 @@ class _Table:
     """The cells below one header."""
 
     def __init__(
-        self, source: str, text: io.StringIO, header: Header, places: Places, columns: Columns
+        self, source: str, blocks: list[Block], header: Header, places: Places, columns: Columns
     ) -> None:
         self.source, self.header, self.places = source, header, places
         self.uses = Counter(index for group in places.values() for index in group.values())
         self.rows, self.cells = list[int](), {index: list[str]() for index in self.uses}
-        for block in read_blocks(text, header, source):
+        for block in blocks:
             for row, fault in block.misshapen.items():
                 raise UserError(f"{source}, row {row}: {fault}.")
             self.rows += block.numbers.tolist()
@@ -221,7 +188,7 @@ class _Table:
                 yield row, self._try(at)
 
     def _mark(self, numeric: dict[int, pa.Array], stated: str | None) -> str:
-        named = [(self.header.names[index], cells) for index, cells in numeric.items()]
+        named = {self.header.names[index]: cells for index, cells in numeric.items()}
         try:
             found = find_decimal_mark(
                 named, np.array(self.rows), self.header.separator, self.source

@@ -1,21 +1,23 @@
 """A user's own system: a log, and either a Gymnasium environment or just its action space."""
 
 from math import prod
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import gymnasium as gym
 import numpy as np
 
 from pgo2_lightning.data.codebook import Codebook
+from pgo2_lightning.data.concerns import refuse_doubtful
 from pgo2_lightning.data.config import DataConfig
-from pgo2_lightning.data.doubts import refuse_doubtful
-from pgo2_lightning.data.loading import load_configured, load_numbered
 from pgo2_lightning.data.spaces import ActionSpace, BoxActions, DiscreteActions, space_of, widened
 from pgo2_lightning.data.transitions import Transitions
 from pgo2_lightning.errors import UserError
 from pgo2_lightning.tasks.config import TaskConfig
-from pgo2_lightning.tasks.dict_order import logged_order, own_order
+from pgo2_lightning.tasks.dict_order import as_row, logged_order, own_order
 from pgo2_lightning.tasks.task import Start, Task
+
+if TYPE_CHECKING:
+    from pgo2_lightning.data.loading import Source
 
 # Some environments write float32's largest number for "no bound".
 _LARGEST_BOUND = 1e30
@@ -60,14 +62,17 @@ class CustomTask(Task):
         elif stated is not None:
             self.space = stated  # else the actions must be text, and `read_log` counts them
 
-    def read_log(self) -> Transitions:
+    def read_log(self, source: "Source | None" = None) -> Transitions:
+        from pgo2_lightning.data.loading import load_configured  # which brings in pandas
+
         if self._recalled or self.has_env:
             # An environment speaks in numbers, so its log must too.
-            log = load_configured(self.data, self.space, not self.needs_reward, self.codebook)
+            rewardless = not self.needs_reward
+            log = load_configured(self.data, self.space, rewardless, self.codebook, source)
         else:
-            log, self.space = read_stated(self.config, self.data, not self.needs_reward)
+            log, self.space = read_stated(self.config, self.data, not self.needs_reward, source)
         self.codebook = log.codebook
-        refuse_doubtful(log, self.data.columns)
+        refuse_doubtful(log, self.space, self.data.columns)
         if self.has_env and not self._recalled:
             self._order = logged_order(self._observed, log)
         return log
@@ -110,11 +115,10 @@ class _AsLogged(gym.ObservationWrapper):
         super().__init__(env)
         order = own_order(env.observation_space) if order is None else order
         self.observation_space = gym.spaces.Box(-np.inf, np.inf, (len(order),), np.float32)
-        self._order = None if order == sorted(order) else np.array(order)
+        self._order = None if order == sorted(order) else order
 
     def observation(self, observation: object) -> np.ndarray:
-        row = _sorted_row(observation)
-        return row if self._order is None else row[self._order]
+        return as_row(observation, self._order)
 
     def step(self, action: object) -> tuple:
         space = self.action_space
@@ -126,14 +130,6 @@ class _AsLogged(gym.ObservationWrapper):
             action = np.asarray(action).item()
         observation, reward, *rest = super().step(action)
         return observation, np.asarray(reward, dtype=float).item(), *rest
-
-
-def _sorted_row(observation: object) -> np.ndarray:
-    if isinstance(observation, dict):
-        observation = tuple(observation[key] for key in sorted(observation))
-    if isinstance(observation, tuple):
-        return np.concatenate([_sorted_row(part) for part in observation])
-    return np.array(observation, dtype=np.float32).ravel()
 
 
 def _space_of(space: gym.Space) -> ActionSpace:
@@ -166,16 +162,31 @@ def _check_within(ours: ActionSpace, theirs: gym.Space) -> None:
 
 
 def read_stated(
-    config: TaskConfig, data: DataConfig, rewardless: bool
+    config: TaskConfig, data: DataConfig, rewardless: bool, source: "Source | None" = None
 ) -> tuple[Transitions, ActionSpace]:
     """The log of a system with no environment, and its actions as settings and log show them."""
+    from pgo2_lightning.data.loading import load_configured, load_numbered
+
     space = stated_space(config)
     if isinstance(space, BoxActions):
-        log = load_configured(data, space, rewardless)
+        log = load_configured(data, space, rewardless, source=source)
         return log, widened(space, len(log.action_names))
     counts = _counts(config)
     starts = [int(low) for low in np.resize(config.action_low or [], len(counts))]
-    return load_numbered(data, counts, rewardless, starts if config.action_low else ())
+    return load_numbered(data, counts, starts if config.action_low else (), rewardless, source)
+
+
+def with_stated_actions(
+    log: Transitions, low: Any, high: Any, count: Any
+) -> tuple[Transitions, ActionSpace]:
+    """A log that is already read, as `task.action_*` would have read it; and its action space."""
+    low, high, count = (x if x is None else np.ravel(x).tolist() for x in (low, high, count))
+    if low is None and high is None and count is None:
+        if log.codebook.codes_actions:
+            return log, DiscreteActions(len(log.codebook.action_values))
+        raise UserError("Say what the actions may be: action_low and action_high, or action_count.")
+    stated = TaskConfig(action_low=low, action_high=high, action_count=count)
+    return read_stated(stated, DataConfig(), rewardless=True, source=log)
 
 
 def stated_space(config: TaskConfig) -> ActionSpace | None:

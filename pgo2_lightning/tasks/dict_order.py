@@ -2,9 +2,11 @@
 
 Gymnasium flattens a Dict in the order of its space, and stored dicts are read in sorted order.
 An order here is a list that gives each of the log's columns its place in the sorted row.
+Columns that are named after the keys, as `obs_goal_0` and `observations/goal_0` are, give it.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
@@ -24,9 +26,24 @@ def leaf_spaces(space: gym.Space, path: Path = ()) -> Iterator[tuple[Path, gym.S
         ):
             yield from leaf_spaces(member, (*path, key))
     elif space.shape is None:
-        raise UserError(f"Observations must be numbers of a fixed shape, not {space}.")
+        raise UserError(f"A log holds numbers of a fixed shape, not {space}.")
     else:
         yield path, space
+
+
+def sorted_leaves(value: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
+    """The arrays in an observation, or in a batch of them."""
+    if isinstance(value, Mapping | tuple):
+        for key in sorted(value) if isinstance(value, Mapping) else range(len(value)):
+            yield from sorted_leaves(value[key], (*path, key))
+    else:
+        yield path, value
+
+
+def as_row(observation: Any, order: list[int] | None) -> np.ndarray:
+    """As a log in that order holds it."""
+    row = np.concatenate([np.ravel(leaf) for _, leaf in sorted_leaves(observation)], dtype="f")
+    return row if order is None else row[order]
 
 
 def own_order(space: gym.Space) -> list[int]:
@@ -55,7 +72,6 @@ def _places(space: gym.Space) -> dict[Path, range]:
 
 
 def _by_name(space: gym.Space, names: tuple[str, ...]) -> list[int] | None:
-    """If every column is named after a key, as `obs_goal_0` and `observations/goal_0` are."""
     left = {
         f"_{plain('_'.join(map(str, path)))}_": iter(places)
         for path, places in _places(space).items()

@@ -10,8 +10,9 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.vector.utils import concatenate, create_empty_array
 
-from pgo2_lightning.data.writers import Episode, flatten_batch
 from pgo2_lightning.errors import UserError
+from pgo2_lightning.tasks.dict_order import own_order
+from pgo2_lightning.tasks.writers import Episode
 
 Actor = Callable[[Any], Any]
 
@@ -30,9 +31,8 @@ def record_episodes(
     No actor means uniformly random actions. For a box, `noise` is the standard deviation of
     Gaussian noise as a share of half the range; otherwise, the chance of a random action.
     """
-    for role, space in (("observation", env.observation_space), ("action", env.action_space)):
-        if not _is_numeric(space):
-            raise UserError(f"A log holds arrays of numbers, but the {role} space is {space}.")
+    for space in (env.observation_space, env.action_space):
+        own_order(space)  # refuses all but arrays, and dicts and tuples of them
     if noise > 1 and not isinstance(env.action_space, spaces.Box):
         raise UserError("With discrete actions, the noise is a chance, and so at most 1.")
     # Equal seeds would give the starts, the random actions and the noise the same numbers.
@@ -61,12 +61,6 @@ def record_episodes(
             _batch(env.action_space, actions),
             *map(np.array, zip(*outcomes, strict=True)),
         )
-
-
-def on_flat_observations(act: Actor, space: gym.Space, order: list[int] | None = None) -> Actor:
-    """An actor for a policy that was trained on a log, and so takes a log's flat rows."""
-    columns = order or slice(None)
-    return lambda observation: act(flatten_batch(_batch(space, [observation]))[0, columns])
 
 
 def _choose(
@@ -111,13 +105,3 @@ def _batch(space: gym.Space, items: list[Any]) -> Any:
         return concatenate(space, items, batch)
     except (TypeError, ValueError, KeyError) as error:
         raise UserError(f"The environment's values do not fit its {space}: {error}") from error
-
-
-def _is_numeric(space: gym.Space) -> bool:
-    if isinstance(space, spaces.Dict):
-        return all(map(_is_numeric, space.spaces.values()))
-    if isinstance(space, spaces.Tuple):
-        return all(map(_is_numeric, space.spaces))
-    return isinstance(
-        space, spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary
-    )

@@ -9,11 +9,13 @@ import numpy as np
 from pgo2_lightning.data.config import DataConfig
 from pgo2_lightning.data.spaces import ActionSpace
 from pgo2_lightning.data.transitions import Transitions
-from pgo2_lightning.errors import UserError
+from pgo2_lightning.errors import UserError, unknown_name
 from pgo2_lightning.tasks.config import TaskConfig
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+    from pgo2_lightning.data.loading import Source
 
 # From an environment, its latest observation and a source of noise, to an action. Unlike a
 # learner it may read the simulator; it keeps no state, and leaves the environment as it was.
@@ -44,10 +46,14 @@ class Task:
     has_env = True
     state_size: int | None = None  # the environment's, to check a log against
     needs_reward = True  # otherwise a log with no reward is read, with rewards of 0
+    shifts: tuple[str, ...] = ()  # what `task.shift` may be, the default first; empty: anything
 
     def __init__(self, config: TaskConfig, seed: int, data: DataConfig | None = None) -> None:
         self.config, self.data = config, data or DataConfig()
         self.seed = seed if config.log_seed is None else config.log_seed
+        self.shift = next(iter(self.shifts), "") if config.shift is None else config.shift
+        if self.shifts and self.shift not in self.shifts:
+            raise unknown_name(f"task.shift for {config.name}", self.shift, self.shifts)
 
     def make_env(self) -> gym.Env:
         """A fresh environment whose plain `reset` gives the start of a query episode."""
@@ -63,11 +69,15 @@ class Task:
     def make_log(self) -> Transitions:
         raise UserError("This task has no log of its own. Give one with data.path=FILE.")
 
-    def read_log(self) -> Transitions:
-        """The log in `data.path`, before the shift."""
+    def read_log(self, source: "Source | None" = None) -> Transitions:
+        """The user's log, held to `space`, before the shift.
+
+        Args:
+            source: A DataFrame, a dict of arrays or ready `Transitions`, in place of `data.path`.
+        """
         from pgo2_lightning.data.loading import load_configured  # which brings in pandas
 
-        return load_configured(self.data, self.space, rewardless=not self.needs_reward)
+        return load_configured(self.data, self.space, not self.needs_reward, source=source)
 
     def settled(self) -> dict[str, Any]:
         """What `read_log` found out beyond `space`, as plain values for the run's spaces.json."""

@@ -15,6 +15,7 @@ from pgo2_lightning.data.spaces import DiscreteActions
 from pgo2_lightning.policies.units import Units
 from pgo2_lightning.tasks.config import TaskConfig
 from pgo2_lightning.tasks.custom import CustomTask
+from pgo2_lightning.tasks.gridworld import GridTask
 
 RANDOM, ROWS = np.random.default_rng(0), np.arange(600)
 DIAL = pd.DataFrame(
@@ -50,7 +51,7 @@ def test_spikes_and_codes_are_bad_rows(column, value, every, tmp_path):
 
 REAL = {
     "heavy tails": {"obs": RANDOM.standard_cauchy(600), "reward": RANDOM.lognormal(0, 4, 600)},
-    "a rare prize": {"reward": RANDOM.normal(0, 0.01, 600) + 1000 * (ROWS == 7)},
+    "a rare prize": {"reward": RANDOM.normal(0, 0.01, 600) + 1000 * (DIAL.next_obs > 598)},
     "a crash": {"reward": DIAL.reward.mask(ROWS == 7, -9999), "terminated": ROWS == 7},
     "a rare setpoint": {"obs": RANDOM.normal(60, 0.05, 600) + 20 * (ROWS // 10 == 7)},
     "a rare flag": {"obs": 1.0 * (ROWS == 7)},
@@ -237,3 +238,72 @@ def test_a_few_wild_rewards_are_named_by_row(usual, apart, value):
     wild = np.where(np.isin(ROWS, 100 + apart * np.arange(5)), value, usual)
     with pytest.raises(UserError, match=r"row 100, column 'reward'.*5 bad rows"):
         load_transitions(DIAL.assign(reward=wild))
+
+
+QUIET = RANDOM.normal(0, 0.01, 600)
+FIVE = np.isin(ROWS, [100, 170, 240, 310, 380])
+AT_GOAL = np.isin(ROWS, np.abs(DIAL.next_obs - 500).nsmallest(5).index)
+FAR_OUT = np.isin(ROWS, np.abs(DIAL.next_obs - 500).nlargest(4).index)
+
+
+@pytest.mark.parametrize(
+    "wild", [[1000] * 5, [-2e4] * 5, [412.7, -3051.2, 88.4, 9120.5, -760.3]], ids=str
+)
+@pytest.mark.parametrize(
+    "usual",
+    [QUIET, 0 * QUIET, QUIET + 10 * AT_GOAL],
+    ids=["near zero", "zero", "beside true prizes"],
+)
+def test_glitches_among_small_rewards_are_no_prizes(usual, wild):
+    rewards = usual.copy()
+    rewards[FIVE] = wild
+    with pytest.raises(
+        UserError, match=r"row 100.*rows 170, 240, 310, 380:.*keep_outliers.*drop_bad"
+    ):
+        load_transitions(DIAL.assign(reward=rewards))
+    log = load_transitions(DIAL.assign(reward=rewards), drop_bad_rows=True)
+    assert (log.rewards == np.float32(usual[~FIVE])).all()
+
+
+def test_a_burst_of_glitches_in_a_slow_process_does_not_pass_for_a_goal():
+    frame = RUN.assign(obs=np.cumsum(QUIET), reward=np.where(ROWS // 5 == 20, 1000, QUIET[::-1]))
+    with pytest.raises(UserError, match=r"row 100, column 'reward'.*5 bad rows"):
+        load_transitions(frame)
+
+
+SPARSE = {
+    "a goal, five times": {"reward": QUIET + 1000 * AT_GOAL},
+    "a goal, and nothing else": {"reward": 1e6 * AT_GOAL},
+    "a goal, once": {"reward": (ROWS == 7) - 0.01},
+    "crashes on either side": {"reward": QUIET - FAR_OUT * DIAL.obs},
+    "the worst reading": {"reward": QUIET - 500 * (DIAL.next_obs.argmax() == ROWS)},
+    "crashes that end episodes": {"reward": QUIET - 1000 * FIVE, "episode": FIVE.cumsum() - FIVE},
+    "breakdowns at one price": {"reward": DIAL.reward / 50 - 100 * FIVE},
+    "a bandit's few clicks": {"reward": 1.0 * FIVE, "done": 1},
+    "a bandit's sales": {"reward": DIAL.obs * (ROWS % 25 == 0), "done": 1},
+}
+
+
+@pytest.mark.parametrize("case", SPARSE)
+def test_sparse_rewards_that_the_log_accounts_for_are_kept(case):
+    frame = DIAL.assign(**SPARSE[case])
+    assert (load_transitions(frame).rewards == np.float32(frame.reward)).all()
+
+
+def test_the_sparse_grid_is_kept_even_without_its_flags():
+    log = GridTask(TaskConfig(reward="sparse", log_rows=2000), 100).make_log()
+    parts = {"obs": log.observations, "action": log.actions, "next_obs": log.next_observations}
+    assert 0 < log.terminated.sum() < 20
+    for prize in (1, 1000):
+        rewards = np.float32(prize * log.terminated - 0.01)
+        assert (load_transitions(parts | {"reward": rewards}).rewards == rewards).all()
+
+
+def test_a_workbooks_percentages_are_not_taken_for_a_valve_that_is_nearly_shut(tmp_path):
+    DIAL.assign(action=DIAL.action / 100).to_excel(tmp_path / "log.xlsx", index=False)
+    data = DataConfig(str(tmp_path / "log.xlsx"))
+    with pytest.raises(UserError, match=r"'action' never passes 1.*45% holds 0\.45"):
+        CustomTask(TaskConfig(action_low=[0], action_high=[100]), 0, 0, data).read_log()
+    assert (
+        len(CustomTask(TaskConfig(action_low=[0], action_high=[1]), 0, 0, data).read_log()) == 600
+    )

@@ -221,3 +221,17 @@ def test_a_control_loops_log_with_no_times_must_be_in_order(ids, tmp_path):
 def test_shuffled_random_actions_pass_for_independent_rows_with_a_note():
     assert "shuffled" in " ".join(load_transitions(MIXED["shuffled"](UNTIMED)).notes)
     assert "shuffled" not in " ".join(load_transitions(UNTIMED).notes)
+
+
+def test_a_shuffled_log_is_refused_if_its_reward_would_come_from_the_next_row():
+    with pytest.raises(UserError, match="shuffled"):
+        load_transitions(MIXED["shuffled"](UNTIMED), reward="-abs(next_obs - 60)")
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_rewards_of_a_gaussian_loop_show_its_direction(seed):
+    frame = heater(seed, control=lambda heat, random: random.normal(50, 3) + 5 * (60 - heat[-1]))
+    frame = frame.drop(columns="timestamp")
+    assert len(load_transitions(frame)) == 399
+    with pytest.raises(UserError, match="run backwards"):
+        load_transitions(frame[::-1])

@@ -42,8 +42,7 @@ def read(path, most=100, **settings):
 
 
 @pytest.fixture(params=["log.npz", "log.hdf5"])
-def path(request, tmp_path, monkeypatch):
-    monkeypatch.setattr(pixels, "_BLOCK", 4)
+def path(request, tmp_path):
     return tmp_path / request.param
 
 

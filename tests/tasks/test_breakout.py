@@ -13,9 +13,8 @@ from pgo2_lightning.tasks.snapshots import restore_snapshot, take_snapshot
 pytest.importorskip("ale_py")
 pytest.importorskip("cv2")
 
-from pgo2_lightning.tasks import breakout, breakout_env, breakout_players
-from pgo2_lightning.tasks.breakout import BreakoutTask
-from pgo2_lightning.tasks.breakout_env import BALL_Y, LIVES, NOOP, Breakout
+from pgo2_lightning.tasks import breakout
+from pgo2_lightning.tasks.breakout import BALL_Y, LIVES, NOOP, Breakout, BreakoutTask
 
 ROWS = 4000
 
@@ -53,7 +52,7 @@ def test_frames_and_rewards_equal_those_of_gymnasiums_atari_wrappers():
     theirs.unwrapped.ale.act(0)  # the frame that draws our first screen
     step, total, over = 0, 0, False
     while not over:
-        action = breakout_players.follower(ours, stack, rng) if total < 3 else 1
+        action = breakout.follower(ours, stack, rng) if total < 3 else 1
         stack, reward, over, *_ = ours.step(action)
         expected, their_reward, their_over, *_ = theirs.step(action)
         assert (reward, over) == (their_reward, their_over)
@@ -74,11 +73,11 @@ def test_a_policy_that_never_fires_is_served_and_loses():
 
 
 def test_the_cap_truncates_and_the_expert_keeps_its_lives_until_then(monkeypatch):
-    monkeypatch.setattr(breakout_env, "HORIZON", 300)
+    monkeypatch.setattr(breakout, "HORIZON", 300)
     env = Breakout()
     (stack, _), total = env.reset(seed=0), 0
     for step in range(1, 301):
-        action = breakout_players.expert(env, stack, None)
+        action = breakout.expert(env, stack, None)
         stack, reward, terminated, truncated, _ = env.step(action)
         assert (terminated, truncated) == (False, step == 300)
         total += reward
@@ -138,7 +137,7 @@ def test_a_position_goes_on_exactly_as_the_game_that_it_was_taken_from():
     env, other, rng = Breakout(), Breakout(), np.random.default_rng(0)
     stack, _ = env.reset(seed=0)
     for _ in range(60):
-        stack = env.step(breakout_players.behaviour(env, stack, rng))[0]
+        stack = env.step(breakout.behaviour(env, stack, rng))[0]
     position = json.loads(json.dumps(env.position()))
     env.np_random, actions = np.random.default_rng(7), rng.integers(4, size=60)
     expected = [env.step(action) for action in actions]
@@ -164,7 +163,7 @@ def test_games_that_share_the_emulator_do_not_disturb_each_other():
 
 
 def test_a_snapshot_resumes_exactly_with_its_sticky_actions_and_its_clock(monkeypatch):
-    monkeypatch.setattr(breakout_env, "HORIZON", 60)
+    monkeypatch.setattr(breakout, "HORIZON", 60)
     env, other, actions = Breakout(), Breakout(), np.random.default_rng(0).integers(2, 4, size=60)
     env.reset(seed=1)
     other.reset(seed=2)

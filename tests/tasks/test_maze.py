@@ -8,7 +8,7 @@ import pytest
 from pgo2_lightning.data.config import DataConfig
 from pgo2_lightning.errors import UserError
 from pgo2_lightning.evaluation.rollouts import roll_out
-from pgo2_lightning.tasks import maze2d, maze_env
+from pgo2_lightning.tasks import maze2d
 from pgo2_lightning.tasks.config import TaskConfig
 from pgo2_lightning.tasks.maze2d import MazeTask
 from pgo2_lightning.tasks.snapshots import restore_snapshot, take_snapshot
@@ -129,7 +129,7 @@ def test_another_mazes_file_and_another_systems_are_named(whole, tmp_path):
 def test_the_recipe_is_frozen(whole, monkeypatch):
     """Published scores rest on these. A change needs a new `_RECIPE`, and new measurements."""
     assert (maze2d._RECIPE, maze2d._LOG_EPISODES, maze2d._STARTS) == (1, 500, 10)
-    assert (maze_env.NOISE, maze_env.LEGS) == (0.5, 4)
+    assert (maze2d.NOISE, maze2d.LEGS) == (0.5, 4)
     task = make_task()
     summary = whole.observations.mean(), whole.actions.std(), len(task.make_log())
     summary += (

@@ -9,10 +9,9 @@ from scipy.optimize import least_squares
 
 from pgo2_lightning.errors import UserError
 from pgo2_lightning.evaluation.rollouts import roll_out
-from pgo2_lightning.tasks import power, power_env, power_network, power_operators
+from pgo2_lightning.tasks import power, power_network
 from pgo2_lightning.tasks.config import TaskConfig
-from pgo2_lightning.tasks.power import PowerTask
-from pgo2_lightning.tasks.power_env import LOADS, SETPOINTS, VOLTAGES, PowerEnv
+from pgo2_lightning.tasks.power import LOADS, SETPOINTS, VOLTAGES, PowerEnv, PowerTask
 from pgo2_lightning.tasks.power_network import Network, hourly_loads, read_case, shared_network
 from pgo2_lightning.tasks.snapshots import restore_snapshot, take_snapshot
 
@@ -113,7 +112,7 @@ def test_a_failed_solve_ends_the_day_at_a_cost_and_harms_no_later_one(monkeypatc
     year = hourly_loads().copy()
     year[3] *= 10
     year[24] *= 10
-    monkeypatch.setattr(power_env, "hourly_loads", lambda: year)
+    monkeypatch.setattr(power, "hourly_loads", lambda: year)
     outcomes = [env.step(np.zeros(8)) for _ in range(3)]
     assert [outcome[2] for outcome in outcomes] == [False, False, True]
     assert outcomes[-1][1] == -10 * 22
@@ -171,11 +170,11 @@ def test_the_experts_move_is_as_good_as_scipys_on_the_true_grid(shift):
 
     def residual(move):
         flow = network.solve(env.loads, env.setpoints + 0.01 * (move - 2))
-        return power_env.excess(power_env.readings(flow), power_env.bands(network))
+        return power.excess(power.readings(flow), power.bands(network))
 
     for _ in range(10):
         before = env.save_state()
-        move = power_operators.expert(env, observation, None)
+        move = power.expert(env, observation, None)
         assert env.save_state() == before
         # Offset by 2, because scipy's finite differences are relative.
         room = ((np.array([[0.97], [1.1]]) - env.setpoints) / 0.01).clip(-1, 1) + 2
@@ -201,7 +200,7 @@ def test_a_log_is_seeded_and_made_once(log, monkeypatch):
     np.testing.assert_array_equal(shorter.actions, log.actions[:100])
     assert np.flatnonzero(shorter.truncated).tolist() == [23, 47, 71, 95, 99]
     assert (make_task(seed=201, rows=100).make_log().rewards != shorter.rewards).all()
-    monkeypatch.delattr(PowerTask, "_record")
+    monkeypatch.setattr(power, "record", lambda *_: pytest.fail("made again"))
     np.testing.assert_array_equal(make_task("peak").make_log().actions, log.actions)
 
 
@@ -251,7 +250,7 @@ def test_the_recipe_is_frozen(log):
     """Published scores rest on these. A change needs a new `_RECIPE`, and new measurements."""
     assert (power._RECIPE, power._LOG_ROWS, power._STARTS) == (1, 24_000, 20)
     assert (power._USUAL, power._LOW, power._PEAK_DAYS) == ((1.02, 1.06), (0.97, 1.0), 36)
-    assert (power_operators.RANDOM_SHARE, power_operators.NOISE) == (0.3, 0.3)
+    assert (power.RANDOM_SHARE, power.NOISE) == (0.3, 0.3)
     task = make_task()
     assert task.shift == "outage"
     assert [start.options["day"] for start in task.starts()["unseen"][:3]] == [254, 177, 206]

@@ -11,8 +11,7 @@ from pgo2_lightning.errors import UserError
 from pgo2_lightning.evaluation.rollouts import roll_out
 from pgo2_lightning.tasks import walker2d
 from pgo2_lightning.tasks.config import TaskConfig
-from pgo2_lightning.tasks.walker2d import WalkerTask
-from pgo2_lightning.tasks.walker_env import load_gait
+from pgo2_lightning.tasks.walker2d import WalkerTask, load_gait
 
 pytest.importorskip("mujoco")
 

@@ -1,13 +1,13 @@
 """Numbers as people and spreadsheets write them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pgo2_lightning.data.words import FALSE, MISSING, TRUE
+from pgo2_lightning.data.codebook import FALSE, MISSING, TRUE
 from pgo2_lightning.errors import UserError
 
 _FLAGS = dict.fromkeys(TRUE, 1.0) | dict.fromkeys(FALSE, 0.0)
@@ -22,13 +22,14 @@ _NUMBER = {
 }
 
 
-def parse_numbers(cells: pa.Array, mark: str) -> tuple[np.ndarray, np.ndarray]:
-    """The values, and the positions of the cells that are not numbers, which become infinite."""
-    return read_cells(cells, mark)[:2]
+def stated_mark(setting: str | None) -> str | None:
+    if setting not in (None, "point", ".", "comma", ","):
+        raise UserError(f"data.decimal must be point or comma, not {setting!r}.")
+    return {"point": ".", "comma": ","}.get(setting or "", setting)
 
 
 def read_cells(cells: pa.Array, mark: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The same, and the positions of all words, even those that stand for a number."""
+    """The values; the places of the unreadable cells, which become infinite; and of all words."""
     if mark == "." or not pc.any(pc.match_substring(cells, ".")).as_py():
         pointed = cells if mark == "." else pc.replace_substring(cells, ",", ".")
         pointed = pc.if_else(pc.equal(pointed, ""), None, pointed)
@@ -56,12 +57,12 @@ def _parse_any(cells: pa.Array, mark: str) -> tuple[np.ndarray, np.ndarray, np.n
 
 
 def find_decimal_mark(
-    columns: Sequence[tuple[str, pa.Array]], numbers: np.ndarray, separator: str, source: str
+    columns: Mapping[str, pa.Array], numbers: np.ndarray, separator: str, source: str
 ) -> str | None:
     """The mark that most cells need, or None if they read the same with either."""
     points = commas = 0
     doubt = None
-    for name, column in columns:
+    for name, column in columns.items():
         marked = np.flatnonzero(_matches(column, "[.,]"))
         cells = _tidied(column.take(marked))
         pointed, commaed = _matches(cells, _NUMBER["."]), _matches(cells, _NUMBER[","])
@@ -80,16 +81,16 @@ def find_decimal_mark(
 
 
 def refuse_thousands(
-    columns: Sequence[tuple[str, pa.Array]], numbers: np.ndarray, mark: str, source: str
+    columns: Mapping[str, pa.Array], numbers: np.ndarray, mark: str, source: str
 ) -> None:
     """955 beside 1.043 is in doubt, whatever the other columns make of the point."""
     grouped = rf"^\s*[+\-−(]?[1-9]\d{{0,2}}[{mark}]\d{{3}}\)?\s*$"
-    for name, column in columns:
+    for name, column in columns.items():
         if (_matches(column[:16], f"[{mark}]") > _matches(column[:16], grouped)).any():
             continue
         marked = pc.match_substring(column, mark).to_numpy(zero_copy_only=False)
         if marked.any() and _matches(column.filter(marked), grouped).all():
-            sizes = np.abs(parse_numbers(column, mark)[0])
+            sizes = np.abs(read_cells(column, mark)[0])
             whole = sizes[~marked & (sizes > 0) & np.isfinite(sizes)]
             if len(whole) and 10 * np.median(sizes[marked]) < whole.max() < 1000:
                 first = int(marked.argmax())

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from pgo2_lightning.data.columns import listing
 from pgo2_lightning.data.config import DataConfig
@@ -57,7 +58,11 @@ def join_episodes(
 
     episodes = np.repeat(np.arange(len(lengths)), lengths)
     rows = read_arrays(joined, source, config, owned=True)
-    rows.episodes = episodes
+    ids = np.array([f"{source}/{index}" for index in range(len(lengths))], dtype=object)
+    rows.ids["episode"], rows.names["episode"] = (
+        pd.Series(ids[episodes], dtype=object),
+        ("episode",),
+    )
     rows.locate = lambda row: f"episode {episodes[row]}, step {row - starts[episodes[row]]}"
     rows.real_actions &= any(
         array.dtype.kind == "f" for key, array in numeric.items() if key.startswith("actions")

@@ -10,11 +10,14 @@ from typing import Any
 
 import h5py
 import numpy as np
+import pyarrow.dataset
+from PIL import Image
 
 from pgo2_lightning.data.config import DataConfig
+from pgo2_lightning.data.limits import refusing_damage
 from pgo2_lightning.data.readers.arrays import leaves
-from pgo2_lightning.data.readers.damage import refusing_damage
 from pgo2_lightning.data.readers.episodic import join_episodes
+from pgo2_lightning.data.readers.parquet import arrow_arrays
 from pgo2_lightning.data.rows import Rows
 from pgo2_lightning.errors import UserError
 
@@ -48,10 +51,6 @@ def read_episode_groups(file: h5py.File, source: str, config: DataConfig) -> Row
 
 
 def _read_episode_folders(folder: Path, source: str, config: DataConfig) -> Rows:
-    import pyarrow.dataset
-
-    from pgo2_lightning.data.readers.parquet import arrow_arrays
-
     def stored(index: int) -> Any:
         files = sorted((folder / str(index)).glob("part-*"))
         if not files:
@@ -79,8 +78,6 @@ def _decoded(arrays: dict[str, Any]) -> dict[str, Any]:
             continue
         first = array[0]
         if isinstance(first, bytes | np.ndarray) and bytes(first[:10]) == _JPEG_START:
-            from PIL import Image
-
             frames = [np.asarray(Image.open(io.BytesIO(bytes(frame)))) for frame in array[()]]
             arrays[key] = np.stack(frames)
     return arrays

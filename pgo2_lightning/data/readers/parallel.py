@@ -1,56 +1,61 @@
 """The buffers of other RL libraries, which keep several environments side by side."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from pgo2_lightning.data.columns import FLAGS
+from pgo2_lightning.data.columns import FLAGS, Parts
+from pgo2_lightning.data.limits import check_size
 from pgo2_lightning.data.rows import Rows, counted
 
-Used = dict[str, dict[str, Any]]  # part to key to array
 
+def unfolded(arrays: Mapping[str, Any], parts: Parts, source: str) -> tuple[Mapping[str, Any], int]:
+    """A replay buffer's arrays with one row a step, and its environments; any other log as it is.
 
-def is_parallel(used: Used) -> bool:
-    """Whether what is one number a step has two axes, which all the other arrays share."""
-    singles = [array for part in ("reward", *FLAGS) for array in used.get(part, {}).values()]
-    if not singles or len(shape := singles[0].shape) < 2 or shape[1] < 2:
-        return False
-    fits = shape[:2], (shape[0] + 1, shape[1]), (shape[0], shape[1] + 1)
-    return all(array.shape[:2] in fits for group in used.values() for array in group.values())
-
-
-def filled(arrays: Mapping[str, Any], position: int, full: bool) -> dict[str, np.ndarray]:
-    """What a ring buffer holds, oldest first."""
-    return {
-        key: np.roll(array, -position, axis=0) if full else array[:position]
-        for key, array in arrays.items()
-    }
-
-
-def one_after_another(used: Used) -> tuple[Used, int]:
-    """(T, N, ...) or (N, T, ...) arrays as (N·T, ...), and N."""
-    seen = next(iter(used["observations"].values()))
-    axis = _time_axis(seen, next(iter(used["actions"].values())))
+    Its (T, N, ...) or (N, T, ...) arrays become (N·T, ...).
+    """
+    used = {key: arrays[key] for keys in parts.values() for key in keys}
+    ring = all(getattr(arrays.get(key), "shape", None) == () for key in ("pos", "full"))
+    if not ring and not _is_parallel(used, parts):
+        return arrays, 1
+    shapes = [array.shape for array in used.values()]
+    check_size(source, math.prod(shapes[0][:2]), sum(math.prod(shape[2:]) for shape in shapes))
+    used = {key: np.asarray(array) for key, array in used.items()}
+    if ring:  # what it holds, oldest first
+        end, full = (int(np.asarray(arrays[key])) for key in ("pos", "full"))
+        used = {key: np.roll(a, -end, axis=0) if full else a[:end] for key, a in used.items()}
+    if not _is_parallel(used, parts):
+        return used, 1
+    seen = used[parts["observations"][0]]
+    axis = _time_axis(seen, used[parts["actions"][0]])
     length, count = seen.shape[axis], seen.shape[1 - axis]
-
-    def joined(array: np.ndarray) -> np.ndarray:
+    for key, array in used.items():
         array = array.swapaxes(0, 1) if axis == 0 else array
         if array.shape[1] < length:  # the last observation stands alone
             blank = np.full_like(array[:, :1], np.nan, dtype=np.float32)
             array = np.concatenate([array, blank], axis=1)
-        return array.reshape(count * length, *array.shape[2:])
+        used[key] = array.reshape(count * length, *array.shape[2:])
+    return used, count
 
-    return {part: {k: joined(a) for k, a in group.items()} for part, group in used.items()}, count
+
+def _is_parallel(used: Mapping[str, Any], parts: Parts) -> bool:
+    """Whether what is one number a step has two axes, which all the other arrays share."""
+    singles = [used[key] for part in ("reward", *FLAGS) for key in parts.get(part, ())]
+    if not singles or len(shape := singles[0].shape) < 2 or shape[1] < 2:
+        return False
+    fits = shape[:2], (shape[0] + 1, shape[1]), (shape[0], shape[1] + 1)
+    return all(array.shape[:2] in fits for array in used.values())
 
 
 def mark_environments(rows: Rows, count: int) -> None:
-    length = len(rows) // count
+    length, rows.clocks = len(rows) // count, {}
     rows.breaks = np.arange(len(rows)) % length == length - 1
     rows.locate = lambda row: f"environment {row // length}, step {row % length}"
     rows.notes.append(f"Read as {count:,} parallel environments of {counted(length, 'step')}.")
     # Gymnasium's vector environments spend the step after an end on the reset, and pay nothing.
-    ended = (rows.flag("terminated") | rows.flag("truncated")) & ~rows.breaks
+    ended = rows.flag("terminated", "truncated") & ~rows.breaks
     resets, rewards = np.flatnonzero(ended) + 1, rows.values.get("reward")
     if rewards is None or not len(resets) or np.nan_to_num(rewards[resets]).any():
         return

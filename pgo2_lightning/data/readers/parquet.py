@@ -8,13 +8,13 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 
 from pgo2_lightning.data.columns import refuse_repeated_names
 from pgo2_lightning.data.config import DataConfig
-from pgo2_lightning.data.limits import check_size
+from pgo2_lightning.data.limits import check_size, refusing_damage
 from pgo2_lightning.data.readers.arrays import StoredArray, read_arrays
-from pgo2_lightning.data.readers.damage import refusing_damage
 from pgo2_lightning.data.rows import Rows
 from pgo2_lightning.errors import UserError
 
@@ -40,8 +40,6 @@ def read_parquet(path: Path, config: DataConfig) -> Rows:
 
 def read_parquet_folder(path: Path, files: list[Path], config: DataConfig) -> Rows:
     """The files below a folder as one table. A folder called `key=value` adds a column."""
-    import pyarrow.dataset as ds
-
     if (path / "_delta_log").exists():
         raise UserError(f"{path} is a Delta table, which keeps deleted rows. Export it as Parquet.")
     names = [file.as_posix() for file in files]

@@ -1,8 +1,6 @@
-"""Logs of grey frames in D4RL's layout, read a block at a time and kept as bytes."""
+"""Logs of grey frames in D4RL's layout, read a row at a time and kept as bytes."""
 
-import math
-import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterable
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -10,24 +8,20 @@ from typing import Any
 
 import h5py
 import numpy as np
-from numpy.lib import format as npy
 
 from pgo2_lightning.data.arranging import arrange
 from pgo2_lightning.data.boundaries import find_boundaries
-from pgo2_lightning.data.columns import assign_parts
 from pgo2_lightning.data.config import DataConfig
 from pgo2_lightning.data.frames import FrameStacks
+from pgo2_lightning.data.limits import check_count, refusing_damage
 from pgo2_lightning.data.pairing import pair_rows
-from pgo2_lightning.data.readers.arrays import leaves, read_arrays
-from pgo2_lightning.data.readers.damage import refusing_damage
-from pgo2_lightning.data.readers.npz import _stored
-from pgo2_lightning.data.rows import Rows
+from pgo2_lightning.data.readers.arrays import leaves, parts_of, read_arrays
+from pgo2_lightning.data.readers.npz import members
+from pgo2_lightning.data.rows import Rows, blocks
 from pgo2_lightning.data.spaces import ActionSpace
 from pgo2_lightning.data.transitions import Transitions
 from pgo2_lightning.data.validation import conform_actions
 from pgo2_lightning.errors import UserError
-
-_BLOCK = 1024  # rows
 
 
 def read_pixels(
@@ -43,16 +37,14 @@ def read_pixels(
     arrays: dict[str, Any]
     with refusing_damage(path, "a log of frames"), ExitStack() as opened:
         if zipped:
-            archive = opened.enter_context(zipfile.ZipFile(path))
-            members = [name for name in archive.namelist() if name.endswith(".npy")]
-            arrays = {name.removesuffix(".npy"): _stored(archive, name) for name in members}
+            arrays = opened.enter_context(members(path))
         else:
             arrays = leaves(opened.enter_context(h5py.File(path, "r")))
         key, following = _frame_arrays(arrays, config, str(path))
         stored = arrays[key]
         depth = _stored_depth(stored, shape, f"{path}: {key!r}")
         rows = stored.shape[0]
-        _check_count(rows, most_frames, path)
+        check_count(path, rows, most_frames, "frames")
 
         # Row numbers stand in for the frames, so that the usual rules find episodes and faults.
         numbered = {name: array for name, array in arrays.items() if name not in following}
@@ -60,13 +52,12 @@ def read_pixels(
         config = replace(config, columns=replace(config.columns, next_observations=None))
         log = pair_rows(arrange(read_arrays(numbered, str(path), config), config), config, space)
         log = conform_actions(log, space)
-        blocks = (
-            _zipped_blocks(archive, key, stored.shape)
-            if zipped
-            else (stored[first : first + _BLOCK] for first in range(0, rows, _BLOCK))
+        # A row of a compressed HDF5 dataset costs as much as all the rows of its chunks.
+        stacks: Any = (
+            stored if zipped else (s for block in blocks(rows, 2048) for s in stored[block])
         )
         try:
-            frames, places = _unstack(blocks, (rows, depth, *shape[1:]), most_frames, path)
+            frames, places = _unstack(stacks, (rows, depth, *shape[1:]), most_frames, path)
         except MemoryError as error:
             raise UserError(f"{path} does not fit in this machine's memory: {error}") from error
         if depth == 1:
@@ -84,7 +75,7 @@ def read_pixels(
             "Keep the rows in order, oldest frame first, and mark each episode's last row "
             "in 'terminals' or 'timeouts'."
         )
-    stacks: Any = [FrameStacks(frames, each) for each in both]
+    stacks = [FrameStacks(frames, each) for each in both]
     notes = (*log.notes, *(f"Not used: {name!r}." for name in following))
     return replace(
         log, observations=stacks[0], next_observations=stacks[1], observation_names=(), notes=notes
@@ -93,8 +84,7 @@ def read_pixels(
 
 def _frame_arrays(arrays: dict[str, Any], config: DataConfig, source: str) -> tuple[str, list[str]]:
     """The name of the observations, and of any next observations, which only repeat them."""
-    keys = [key for key, array in arrays.items() if getattr(array, "shape", None)]
-    parts = assign_parts(keys, config, source)
+    parts = parts_of(arrays, source, config)
     if config.reward is not None or config.resample is not None:
         raise UserError(f"{source}: data.reward and data.resample do not apply to images.")
     if len(parts["observations"]) > 1:
@@ -102,7 +92,7 @@ def _frame_arrays(arrays: dict[str, Any], config: DataConfig, source: str) -> tu
             f"{source} has several arrays of observations. Name the one that holds the frames "
             "with data.columns.observations=[NAME]."
         )
-    return keys[parts["observations"][0]], [keys[i] for i in parts.get("next_observations", ())]
+    return parts["observations"][0], parts.get("next_observations", [])
 
 
 def _stored_depth(stored: Any, shape: tuple[int, int, int], name: str) -> int:
@@ -116,47 +106,22 @@ def _stored_depth(stored: Any, shape: tuple[int, int, int], name: str) -> int:
     return depths[stored.shape[1:]]
 
 
-def _check_count(frames: int, most: int, path: Path) -> None:
-    if frames > most:
-        raise UserError(
-            f"{path} is too large: it holds {frames:,} frames or more, and the limit is {most:,}. "
-            "Use a part of it."
-        )
-
-
-def _zipped_blocks(
-    archive: zipfile.ZipFile, key: str, shape: tuple[int, ...]
-) -> Iterator[np.ndarray]:
-    with archive.open(f"{key}.npy") as member:
-        old = npy.read_magic(member) == (1, 0)
-        _, fortran, _ = (npy.read_array_header_1_0 if old else npy.read_array_header_2_0)(member)
-        if fortran:
-            raise UserError(
-                f"{archive.filename}: {key!r} is in Fortran order, which cannot be read a frame "
-                "at a time. Save np.ascontiguousarray of it."
-            )
-        for first in range(0, shape[0], _BLOCK):
-            block = min(_BLOCK, shape[0] - first), math.prod(shape[1:])
-            yield np.frombuffer(member.read(math.prod(block)), np.uint8).reshape(block)
-
-
 def _unstack(
-    blocks: Iterator[np.ndarray], shape: tuple[int, ...], most: int, path: Path
+    stored: Iterable[np.ndarray], shape: tuple[int, ...], most: int, path: Path
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each frame once, and each row's places among them. Row i's newest frame is frame i."""
     rows, depth, *frame = shape
     frames = np.empty((rows, *frame), np.uint8)
     places = np.empty((rows, depth), np.int64)
     older: list[np.ndarray] = []  # of the stacks that do not continue the row before
-    stacks = (stack for block in blocks for stack in block.reshape(-1, depth, *frame))
     before = frames[:0]
-    for row, stack in enumerate(stacks):
+    for row, stack in enumerate(stack.reshape(depth, *frame) for stack in stored):
         if row and np.array_equal(stack[:-1], before[1:]):
             places[row, :-1] = places[row - 1, 1:]
         else:
             places[row, :-1] = rows + len(older) + np.arange(depth - 1)
             older.extend(stack[:-1].copy())
-            _check_count(rows + len(older), most, path)
+            check_count(path, rows + len(older), most, "frames or more")
         frames[row], places[row, -1], before = stack[-1], row, stack
     if older:
         frames.resize((rows + len(older), *frame), refcheck=False)  # in place, unlike concatenate

@@ -3,20 +3,19 @@
 import csv
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import chain, islice
-from typing import TextIO
+from typing import Any, TextIO
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from pgo2_lightning.data.columns import Parts, assign_parts
-from pgo2_lightning.data.config import DataConfig
-from pgo2_lightning.data.limits import MAX_LINE_CHARACTERS, check_size
+from pgo2_lightning.data.limits import MAX_LINE_CHARACTERS
 from pgo2_lightning.errors import UserError
 
 _SEPARATORS = {"comma": ",", "semicolon": ";", "tab": "\t", "pipe": "|"}
@@ -31,10 +30,22 @@ _NUMERIC = re.compile(r"[\d\s.,;|+\-eE]*\d[\d\s.,;|+\-eE]*")
 @dataclass
 class Header:
     names: list[str]
-    parts: Parts
     separator: str
     row: int  # counted from 1, as a spreadsheet does
-    units: list[list[str]]  # the rows of words alone that lie between it and the numbers
+    end: int  # the lines down to its last
+    top: list[str]  # the file's first lines
+
+    @cached_property
+    def units(self) -> list[list[str]]:
+        """The rows of words alone that lie between it and the numbers."""
+        found: list[list[str]] = []
+        with suppress(csv.Error):
+            for cells in _reader(self.top[self.end :], self.separator):
+                if any(_FIGURE.fullmatch(cell.strip()) for cell in cells):
+                    return found if len(found) <= _UNIT_ROWS else []
+                if "".join(cells).strip():
+                    found.append([cell.strip(_PADDING) for cell in cells])
+        return []
 
 
 @dataclass
@@ -44,41 +55,29 @@ class Block:
     misshapen: dict[int, str] = field(default_factory=dict)  # row number to what is wrong
 
 
-def read_header(file: TextIO, config: DataConfig, source: str, between: str = "") -> Header:
-    """The first row that names observations and actions. `file` is left just below it."""
-    lines = [line.lstrip("\ufeff") for line in islice(_lines(file, source), HEADER_LINES)]
-    separators = [between] if between else separators_for(config.separator)
-    if any("\0" in line for line in lines):
+def find_headers(file: TextIO, separators: list[str], source: str) -> list[Header]:
+    """The rows at the top that are mostly words, under each separator, the first row first."""
+    top = [line.lstrip("\ufeff") for line in islice(_lines(file, source), HEADER_LINES)]
+    if any("\0" in line for line in top):
         raise UnicodeError("it contains NUL characters")
-    failures = []
-    for row, end, separator, names in sorted(header_candidates(lines, separators)):
-        check_size(source, 1, len(names))
-        try:
-            parts = assign_parts(names, config, source)
-        except UserError as error:
-            failures.append((sum(map(bool, names)), error))
-            continue
-        file.seek(0)
-        for _ in range(end):
-            file.readline()
-        return Header(names, parts, separator, row, unit_rows(lines[end:], separator))
-    if not "".join(lines).strip():
-        raise UserError(f"{source} is empty.")
-    if not failures:
-        raise UserError(f"{source} has no header. Add a first row that names the columns.")
-    width, failure = max(failures, key=lambda failure: failure[0])
-    if width == 1:
-        raise UserError(
-            f"{source} has no header of several columns in its first {HEADER_LINES} lines. Add "
-            "one, or say what lies between columns with data.separator=comma, semicolon, tab, "
-            "space or the character itself."
-        )
-    raise failure
+    found = []
+    for separator in separators:
+        with suppress(csv.Error):  # with the wrong separator, a wide row is a cell over csv's limit
+            for row, cells in enumerate(reader := _reader(top, separator), start=1):
+                # numpy.savetxt writes its header as a comment.
+                names = [" ".join(cell.lstrip("#\ufeff").split()) for cell in cells]
+                words = sum(bool(name) and not _NUMERIC.fullmatch(name) for name in names)
+                if words and (row == 1 or 2 * words >= sum(map(bool, names))):
+                    found.append(Header(names, separator, row, reader.line_num, top))
+    return sorted(found, key=lambda header: (header.row, header.end, header.separator))
 
 
 def read_blocks(file: TextIO, header: Header, source: str) -> Iterator[Block]:
     """The rows below the header, without the empty ones."""
+    file.seek(0)
     rest, row = _lines(file, source), header.row + 1
+    for _ in range(header.end):
+        next(rest)
     while text := file.read(_BLOCK_CHARACTERS):
         text += next(rest, "")
         lines = text.count("\n") + (not text.endswith("\n"))
@@ -111,20 +110,8 @@ def separators_for(setting: str | None) -> list[str]:
     return [separator]
 
 
-def header_candidates(
-    lines: list[str], separators: list[str]
-) -> Iterator[tuple[int, int, str, list]]:
-    for separator in separators:
-        reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-        try:
-            for row, cells in enumerate(reader, start=1):
-                # numpy.savetxt writes its header as a comment.
-                names = [" ".join(cell.lstrip("#\ufeff").split()) for cell in cells]
-                words = sum(bool(name) and not _NUMERIC.fullmatch(name) for name in names)
-                if words and (row == 1 or 2 * words >= sum(map(bool, names))):
-                    yield row, reader.line_num, separator, names
-        except csv.Error:
-            continue  # with the wrong separator, a wide row is one cell over csv's limit
+def _reader(lines: Iterable[str], separator: str, strict: bool = False) -> Any:
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
 
 
 def _split_regular(text: str, lines: int, header: Header, row: int) -> Block | None:
@@ -151,7 +138,7 @@ def _split_regular(text: str, lines: int, header: Header, row: int) -> Block | N
 def _split_any(text: Iterator[str], lines: int, header: Header, row: int, source: str) -> Block:
     width = len(header.names)
     named = max(index for index, name in enumerate(header.names) if name) + 1
-    reader = csv.reader(text, delimiter=header.separator, skipinitialspace=True, strict=True)
+    reader = _reader(text, header.separator, strict=True)
     records: list[list[str]] = []
     misshapen = {}
     try:
@@ -176,17 +163,6 @@ def _misshapen(cells: int, header: Header) -> str:
         return f"{count}, and stops before column {header.names[cells]!r} (is the file cut short?)"
     hint = " (a comma inside a number needs quotes around it)" if header.separator == "," else ""
     return f"it has {cells} cells, but the header has {len(header.names)}{hint}"
-
-
-def unit_rows(lines: list[str], separator: str) -> list[list[str]]:
-    found: list[list[str]] = []
-    with suppress(csv.Error):
-        for cells in csv.reader(lines, delimiter=separator, skipinitialspace=True):
-            if any(_FIGURE.fullmatch(cell.strip()) for cell in cells):
-                return found if len(found) <= _UNIT_ROWS else []
-            if "".join(cells).strip():
-                found.append([cell.strip(_PADDING) for cell in cells])
-    return []
 
 
 def _without_rows(block: Block, cells: list[str]) -> Block:

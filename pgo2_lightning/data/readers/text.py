@@ -1,54 +1,79 @@
-"""CSV and TSV tables, as programs and spreadsheets save them."""
+"""CSV, TSV and Excel tables. A sheet is read as the text table that it shows."""
 
+import csv
 import gzip
+import io
 import zlib
-from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import TextIO
+from typing import NamedTuple, TextIO
+from zipfile import ZipFile
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 from bs4 import UnicodeDammit
+from python_calamine import CalamineError, CalamineWorkbook
 
-from pgo2_lightning.data.clocks import may_be_clock
-from pgo2_lightning.data.columns import listing, unused
+from pgo2_lightning.data.columns import Parts, assign_parts, listing
 from pgo2_lightning.data.config import DataConfig
-from pgo2_lightning.data.limits import MAX_TEXT_BYTES, check_bytes, check_size
-from pgo2_lightning.data.readers.arrays import check_next_width
+from pgo2_lightning.data.joining import concatenate, join_files
+from pgo2_lightning.data.limits import (
+    MAX_TEXT_BYTES,
+    MAX_WORKBOOK_BYTES,
+    check_count,
+    check_size,
+    refusing_damage,
+)
+from pgo2_lightning.data.readers.arrays import NOT_NUMBERS, StoredArray, gather
 from pgo2_lightning.data.readers.cells import (
     find_decimal_mark,
-    parse_numbers,
     read_cells,
     refuse_thousands,
+    stated_mark,
 )
-from pgo2_lightning.data.readers.records import Block, Header, read_blocks, read_header
+from pgo2_lightning.data.readers.records import (
+    HEADER_LINES,
+    Block,
+    Header,
+    find_headers,
+    read_blocks,
+    separators_for,
+)
 from pgo2_lightning.data.rows import GLANCE, Rows
-from pgo2_lightning.data.words import MISSING
-from pgo2_lightning.errors import UserError
+from pgo2_lightning.errors import UserError, unknown_name
 
-DECIMAL_MARKS = {None: None, "point": ".", ".": ".", "comma": ",", ",": ","}
-_NOT_NUMBERS = ("episode", "time", "tag")
+WORKBOOKS = (".xlsx", ".xlsm")
 _HEAD_BYTES = 2**22  # from which the encoding is told
 _TOTALS = ("total", "totals", "grand total", "sum", "average")
 
 
-def read_text(path: Path, config: DataConfig) -> Rows:
-    check_bytes(str(path), path.stat().st_size, MAX_TEXT_BYTES)
-    opener = gzip.open if path.suffix.lower() == ".gz" else open
-    encoding = config.encoding
+class Sheet(NamedTuple):
+    source: str
+    text: TextIO
+    separators: list[str]  # those that it may have
+    least_rows: int = 0  # to judge by its start
+
+
+@contextmanager
+def opened(path: Path, config: DataConfig, likely: str = "cp1252") -> Iterator[list[Sheet]]:
+    """A workbook's sheets, or a text file as one. `likely` is the encoding if it is not UTF."""
+    if path.suffix.lower() in WORKBOOKS:
+        yield _sheets(path, config.sheet)
+        return
+    check_count(path, size := path.stat().st_size, MAX_TEXT_BYTES)
+    opener, encoding = gzip.open if path.suffix.lower() == ".gz" else open, config.encoding
     try:
         with opener(path, "rb") as start:
             head = start.read(_HEAD_BYTES) + start.readline(_HEAD_BYTES)
-        encoding = encoding or encoding_of(head)
+        even = head + b"\0" * (len(head) % 2)  # a line of UTF-16 may end a byte after its line feed
+        encoding = (
+            encoding or UnicodeDammit(even, user_encodings=["utf-8", likely]).original_encoding
+        )
+        least = int(0.8 * size * head.count(b"\n") / max(len(head), 1))  # later lines may be longer
         with opener(path, "rt", encoding=encoding) as file:
-            header = read_header(file, config, str(path))
-            # Rather than read for minutes and then refuse. Later lines may be longer.
-            least = int(0.8 * path.stat().st_size * head.count(b"\n") / max(len(head), 1))
-            width = sum(map(len, header.parts.values()))
-            check_size(f"{path}, to judge by its start,", least, width, "tag" in header.parts)
-            return read_table(file, header, config, str(path))
+            yield [Sheet(str(path), file, separators_for(config.separator), least)]
     except UnicodeError as error:
         raise UserError(
             f"{path} is not {encoding} text ({error}). Save it as 'CSV UTF-8', or name its "
@@ -62,63 +87,90 @@ def read_text(path: Path, config: DataConfig) -> Rows:
         raise UserError(f"{path} is cut short or damaged: {error}") from error
 
 
-def encoding_of(head: bytes) -> str | None:
-    even = head + b"\0" * (len(head) % 2)  # a line of UTF-16 may end a byte after its line feed
-    return UnicodeDammit(even, user_encodings=["utf-8", "cp1252"]).original_encoding
+def _sheets(path: Path, wanted: str | None) -> list[Sheet]:
+    sheets = []
+    with refusing_damage(path, "an Excel workbook", CalamineError):
+        with ZipFile(path) as archive:
+            size = sum(member.file_size for member in archive.infolist())
+        check_count(f"{path}, unpacked,", size, MAX_WORKBOOK_BYTES)
+        with CalamineWorkbook.from_path(path) as book:
+            if wanted not in (None, *book.sheet_names):
+                raise UserError(f"{path}: {unknown_name('sheet', str(wanted), book.sheet_names)}")
+            for name in book.sheet_names if wanted is None else [wanted]:
+                sheet, text = book.get_sheet_by_name(name, load_merged_cells=False), io.StringIO()
+                csv.writer(text, lineterminator="\n").writerows(
+                    sheet.to_python(skip_empty_area=False)
+                )
+                text.seek(0)
+                source = f"{path}, sheet {name}" if len(book.sheet_names) > 1 else str(path)
+                sheets.append(Sheet(source, text, [","]))
+    return sheets
 
 
-def read_table(file: TextIO, header: Header, config: DataConfig, source: str) -> Rows:
-    if config.decimal not in DECIMAL_MARKS:
-        raise UserError(f"data.decimal must be point or comma, not {config.decimal!r}.")
-    names = {part: tuple(header.names[i] for i in at) for part, at in header.parts.items()}
-    if "tag" not in names:
-        check_next_width(source, {part: len(columns) for part, columns in names.items()})
-    numeric = {part: at for part, at in header.parts.items() if part not in _NOT_NUMBERS}
-    used = [index for indices in numeric.values() for index in indices]
+def read_text(path: Path, config: DataConfig) -> Rows:
+    """Every sheet that has the columns."""
+    tables, passed = [], []
+    with opened(path, config) as sheets:
+        for sheet in sheets:
+            try:
+                header, parts = _first_header(sheet, config)
+            except UserError as error:
+                passed.append((sheet, error))
+            else:
+                tables.append(_read_table(sheet, header, parts, config))
+        if not tables:
+            raise max(passed, key=lambda failure: failure[0].text.seek(0, io.SEEK_END))[1]
+    rows = join_files(tables, str(path))
+    rows.notes += [f"{sheet.source} lacks the columns, and was passed over." for sheet, _ in passed]
+    return rows
 
-    rows = Rows(source, {}, names, np.empty(0, dtype=np.int64))
-    pieces: dict[str, list] = {part: [] for part in (*header.parts, "numbers")}
-    texts: dict[str, dict[int, pd.Series]] = defaultdict(dict)
-    mark, length = DECIMAL_MARKS[config.decimal], 0
-    ids: dict[str, dict[str, int]] = {"episode": {}, "tag": {}}
-    spare = _Spare(header)
-    for block in read_blocks(file, header, source):
-        check_size(source, length + len(block.numbers), len(used), "tag" in names)
-        named = [(header.names[index], block.columns[index]) for index in used]
-        mark = mark or find_decimal_mark(named, block.numbers, header.separator, source)
-        if config.decimal is None and "tag" not in names:  # whose one column mixes all scales
-            refuse_thousands(named, block.numbers, mark or ".", source)
-        spare.add(block)
-        for part, indices in numeric.items():
-            values = np.empty((len(indices), len(block.numbers)), float if part == "where" else "f")
-            for position, (index, name) in enumerate(zip(indices, names[part], strict=True)):
-                with np.errstate(over="ignore"):
-                    values[position], words = _column(block, index, name, mark or ".", rows)
-                if len(words):
-                    cells = pc.utf8_trim_whitespace(block.columns[index].take(words))
-                    texts[name][length] = cells.to_pandas().set_axis(length + words)
-            pieces[part].append(np.ascontiguousarray(values.T))
-        for part in ids.keys() & header.parts.keys():
-            pieces[part].append(_codes(block, header.parts[part][0], ids[part]))
-        pieces["numbers"].append(block.numbers)
-        rows.unreadable |= {(row, ""): fault for row, fault in list(block.misshapen.items())[:1]}
-        length += len(block.numbers)
-    if not length:
-        return rows
 
-    pa.default_memory_pool().release_unused()
-    rows.numbers = np.concatenate(pieces.pop("numbers"))
-    rows.values = {part: np.concatenate(pieces.pop(part)) for part in numeric}
-    rows.texts = {name: pd.concat(found.values()) for name, found in texts.items()}
-    if "where" in names:
-        rows.tested = dict(zip(names["where"], rows.values.pop("where").T, strict=True))
-    if "episode" in pieces:
-        rows.episodes, rows.ids = np.concatenate(pieces["episode"]), list(ids["episode"])
-    if "tag" in pieces:
-        rows.tags = pd.Categorical.from_codes(
-            np.concatenate(pieces["tag"]), pd.Index([*ids["tag"]])
+def _first_header(sheet: Sheet, config: DataConfig) -> tuple[Header, Parts]:
+    """The first row that names observations and actions."""
+    source, failures = sheet.source, []
+    for header in find_headers(sheet.text, sheet.separators, source):
+        check_size(source, 1, len(header.names))
+        try:
+            return header, assign_parts(header.names, config, source)
+        except UserError as error:
+            failures.append((sum(map(bool, header.names)), error))
+    if not failures:
+        raise UserError(f"{source} is empty, or has no header: a row that names the columns.")
+    width, failure = max(failures, key=lambda failure: failure[0])
+    if width == 1:
+        raise UserError(
+            f"{source} has no header of several columns in its first {HEADER_LINES} lines. Add "
+            "one, or say what lies between columns with data.separator=comma, semicolon, tab, "
+            "space or the character itself."
         )
-    elif _ends_in_totals(block):
+    raise failure
+
+
+def _read_table(sheet: Sheet, header: Header, parts: Parts, config: DataConfig) -> Rows:
+    """A block at a time, so that the text is never all in memory."""
+    source, mark, long = sheet.source, stated_mark(config.decimal), "tag" in parts
+    numeric = [name for part, names in parts.items() if part not in NOT_NUMBERS for name in names]
+    check_size(f"{source}, to judge by its start,", sheet.least_rows, len(numeric), long)
+    pieces, length = list[Rows](), 0
+    for block in read_blocks(sheet.text, header, source):
+        check_size(source, length + len(block.numbers), len(numeric), long)
+        columns = dict(zip(header.names, block.columns, strict=True))
+        used = {name: columns[name] for name in numeric}
+        mark = mark or find_decimal_mark(used, block.numbers, header.separator, source)
+        if config.decimal is None and not long:  # whose one column mixes all scales
+            refuse_thousands(used, block.numbers, mark or ".", source)
+        if length >= GLANCE:  # the other columns have said all that they can
+            columns = {name: columns[name] for names in parts.values() for name in names}
+        arrays = {name: _stored(cells) for name, cells in columns.items()}
+        pieces.append(rows := gather(arrays, parts, source, mark, block.numbers))
+        rows.unreadable |= {(row, ""): fault for row, fault in list(block.misshapen.items())[:1]}
+        parts, length = parts | {"time": [*rows.clocks]}, length + len(rows)
+    if not pieces:
+        return Rows(source, {}, {}, np.empty(0, dtype=np.int64))
+    pa.default_memory_pool().release_unused()
+    rows = concatenate(pieces, source)
+    rows.clocks = {name: _as_numbers(cells, mark or ".") for name, cells in rows.clocks.items()}
+    if not long and _ends_in_totals(block):
         rows.unreadable[int(rows.numbers[-1]), ""] = "it is a row of totals, not a step"
         rows.values["observations"][-1] = np.inf
     if header.row > 1:
@@ -127,75 +179,26 @@ def read_table(file: TextIO, header: Header, config: DataConfig, source: str) ->
         rows.notes.append(f"Skipped a row of units below the header: {listing(cells)}.")
     if mark == "," and config.decimal is None:
         rows.notes.append("The decimal mark was taken to be the comma.")
-    spare.give(rows, mark or ".")
     return rows
 
 
-class _Spare:
-    """Gathers what the other columns may say about the order of the rows."""
+def _stored(cells: pa.Array) -> StoredArray:
+    return StoredArray((len(cells),), np.dtype(str), lambda: cells)
 
-    def __init__(self, header: Header) -> None:
-        self.header, self.unused, self.length = header, unused(header.names, header.parts), 0
-        self.clocks: dict[int, list[pa.Array]] = {i: [] for i in header.parts.get("time", ())}
-        self.labels: dict[int, list[str]] = {}
 
-    def add(self, block: Block) -> None:
-        for index in () if self.length else [*self.unused, *self.header.parts.get("where", ())]:
-            name, first = self.header.names[index], block.columns[index][0].as_py()
-            if "time" not in self.header.parts and may_be_clock(name, first):
-                self.clocks[index] = []
-            elif index in self.unused:
-                self.labels[index] = []
-        for index, pieces in self.clocks.items():
-            pieces.append(block.columns[index])
-        for index, cells in self.labels.items():
-            cells += block.columns[index][: GLANCE - len(cells)].to_pylist()
-        self.length += len(block.numbers)
-
-    def give(self, rows: Rows, mark: str) -> None:
-        names = self.header.names
-        rows.unused = [names[index] for index in self.unused]
-        rows.labels = {names[index]: np.array(cells) for index, cells in self.labels.items()}
-        for index, pieces in self.clocks.items():
-            cells, head = pa.chunked_array(pieces), pieces[0][:GLANCE]
-            misfits = {each: len(parse_numbers(head, each)[1]) for each in (mark, ".", ",")}
-            best = min(misfits, key=misfits.__getitem__)
-            rows.clocks[names[index]] = (
-                np.concatenate([parse_numbers(piece, best)[0] for piece in pieces])
-                if 2 * misfits[best] < len(head)
-                else cells.to_pandas()
-            )
+def _as_numbers(clock: pd.Series, mark: str) -> pd.Series:
+    """Unless it holds dates. It may have a decimal mark where no other column has."""
+    head = pa.array(clock[:GLANCE].tolist(), pa.string())
+    misfits = {each: len(read_cells(head, each)[1]) for each in (mark, ".", ",")}
+    best = min(misfits, key=misfits.__getitem__)
+    if 2 * misfits[best] >= len(head):
+        return clock
+    return pd.Series(read_cells(pa.table({"": clock})[0].combine_chunks(), best)[0])
 
 
 def _ends_in_totals(block: Block) -> bool:
     """Its label is often in a column that is not used, and its sums would pass for a step."""
-    for column in block.columns:
-        labels = [cell.strip(" :").lower() in _TOTALS for cell in column[-2:].to_pylist()]
-        if labels == [False, True]:
-            return True
-    return False
-
-
-def _column(
-    block: Block, index: int, name: str, mark: str, rows: Rows
-) -> tuple[np.ndarray, np.ndarray]:
-    """The values, and the positions of the words."""
-    values, unreadable, words = read_cells(block.columns[index], mark)
-    for row in unreadable[:1].tolist():
-        cell = block.columns[index][row : row + 1]
-        fault = f"{cell[0].as_py()[:40]!r} is not a number"
-        if not len(parse_numbers(cell, "," if mark == "." else ".")[1]):
-            fault += f" where the decimal mark is {mark!r} (data.decimal=point or comma)"
-        rows.unreadable[int(block.numbers[row]), name] = fault
-    return values, words
-
-
-def _codes(block: Block, index: int, ids: dict[str, int]) -> np.ndarray:
-    encoded: pa.DictionaryArray = pc.utf8_trim_whitespace(block.columns[index]).dictionary_encode()
-    known = [
-        -1 if label.lower() in MISSING else ids.setdefault(label, len(ids))
-        for label in encoded.dictionary.to_pylist()
-    ]
-    codes = np.array(known, dtype=np.int64)[encoded.indices.to_numpy()]
-    codes[np.isin(block.numbers, list(block.misshapen))] = -1
-    return codes
+    return any(
+        [cell.strip(" :").lower() in _TOTALS for cell in column[-2:].to_pylist()] == [False, True]
+        for column in block.columns
+    )

@@ -3,7 +3,8 @@
 import json
 import re
 import tempfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,6 +17,7 @@ from pgo2_lightning.data.catalogue import minari_root
 from pgo2_lightning.data.readers.arrays import COLUMNS, column_names
 from pgo2_lightning.errors import missing_extra
 from pgo2_lightning.files import replacing
+from pgo2_lightning.tasks.dict_order import sorted_leaves
 
 
 class Episode(NamedTuple):
@@ -28,45 +30,30 @@ class Episode(NamedTuple):
     truncations: np.ndarray
 
 
-def flatten_batch(batch: Any) -> np.ndarray:
-    """One row a step: dicts in sorted key order, and a discrete value as one column."""
-    if isinstance(batch, Mapping):
-        batch = tuple(batch[key] for key in sorted(batch))
-    if isinstance(batch, tuple):
-        return np.concatenate([flatten_batch(member) for member in batch], axis=1)
-    return batch.reshape(len(batch), -1)
-
-
-def _has_keys(batch: Any) -> bool:
-    return any(map(_has_keys, batch)) if isinstance(batch, tuple) else isinstance(batch, Mapping)
-
-
-def _flat_names(batch: Any, name: str = "") -> list[str]:
-    """What the columns of `flatten_batch` hold."""
-    if not isinstance(batch, Mapping | tuple):
-        return column_names(name.removeprefix("/"), batch.shape)
-    keys = sorted(batch) if isinstance(batch, Mapping) else range(len(batch))
-    return [column for key in keys for column in _flat_names(batch[key], f"{name}/{key}")]
+def _flat(batch: Any) -> np.ndarray:
+    """One row a step, with a discrete value as one column."""
+    return np.hstack([leaf.reshape(len(leaf), -1) for _, leaf in sorted_leaves(batch)])
 
 
 def write_d4rl(episodes: Iterable[Episode], env: gym.Env, path: Path) -> None:
     discrete = isinstance(env.action_space, gym.spaces.Discrete)
     with replacing(path) as draft, h5py.File(draft, "w") as file:
         for episode in episodes:
-            observations = flatten_batch(episode.observations)
+            observations = _flat(episode.observations)
             arrays = {
                 "observations": observations[:-1],
                 "next_observations": observations[1:],
-                "actions": episode.actions if discrete else flatten_batch(episode.actions),
+                "actions": episode.actions if discrete else _flat(episode.actions),
                 "rewards": episode.rewards,
                 "terminals": episode.terminations,
                 "timeouts": episode.truncations & ~episode.terminations,
             }
             for key, values in arrays.items():
                 _append(file, key, values)
-            attributes = file["observations"].attrs
-            if COLUMNS not in attributes and _has_keys(episode.observations):
-                attributes[COLUMNS] = json.dumps(_flat_names(episode.observations))
+        leaves = dict(sorted_leaves(episode.observations))
+        if any(isinstance(key, str) for keys in leaves for key in keys):
+            names = [column_names("/".join(map(str, keys)), leaves[keys].shape) for keys in leaves]
+            file["observations"].attrs[COLUMNS] = json.dumps([*chain(*names)])
 
 
 def _append(file: h5py.File, key: str, values: np.ndarray) -> None:
