@@ -148,8 +148,9 @@ class Algorithm(LightningModule, metaclass=_FromSpec):
 
     def logs_at(self, step: int) -> bool:
         """Each `self.log` costs as much as a small update, whether or not it is written."""
-        every = self.trainer.log_every_n_steps
-        return self.trainer.is_last_batch or (every > 0 and (step + 1) % every == 0)
+        trainer: Any = self.trainer
+        every = trainer.log_every_n_steps
+        return trainer.is_last_batch or (every > 0 and (step + 1) % every == 0)
 
     def use_cuda_graphs(self) -> None:
         self.graphs = GraphCache(CudaGraph)
@@ -293,14 +294,11 @@ class Algorithm(LightningModule, metaclass=_FromSpec):
                 f"{checkpoint_path} holds no settings. Open its run with load_policy(RUN)."
             )
         setup = Setup.from_hparams(saved["hyper_parameters"], settings)
-        argument = list(inspect.signature(cls.__init__).parameters)[1]
-        return (
-            super()
-            .load_from_checkpoint(
-                checkpoint_path, map_location, strict=strict, weights_only=True, **{argument: setup}
-            )
-            .for_plant()
+        given: Any = {list(inspect.signature(cls.__init__).parameters)[1]: setup, "strict": strict}
+        module = super().load_from_checkpoint(
+            checkpoint_path, map_location, weights_only=True, **given
         )
+        return module.for_plant()
 
     def _step(self, optimizer: Optimizer) -> None:
         """Lightning counts the steps of the optimizers that it wraps, so a batch steps just one."""

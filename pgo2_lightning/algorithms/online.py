@@ -3,6 +3,8 @@
 Every rank takes the same steps on the same rows, so there are no gradients to average.
 """
 
+from typing import Any
+
 import torch
 from lightning import LightningModule
 from torch import Tensor, nn
@@ -48,6 +50,7 @@ class FinalFitPhase(LightningModule):
 
     def training_step(self, batch: Tick) -> dict[str, Tensor]:
         metrics = {"final_fit/loss": self.fit.step(batch.step)}
-        if (batch.step + 1) % self.trainer.log_every_n_steps == 0:
+        trainer: Any = self.trainer
+        if (batch.step + 1) % trainer.log_every_n_steps == 0:
             self.log_dict(metrics, batch_size=1)
         return metrics

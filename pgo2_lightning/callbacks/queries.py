@@ -67,7 +67,7 @@ class OnlineQueries(Callback):
     ) -> None:
         if type(queries) is not int or queries < 1:
             raise UserError(f"OnlineQueries: queries must be 1 or more, not {queries!r}.")
-        self.env, self.queries, self.journal = env, queries, journal and Path(journal)
+        self.env, self.queries, self.journal = env, queries, Path(journal) if journal else None
         self.policy: Policy | None = None
         self.verdict: Verdict | None = None
 
@@ -77,7 +77,7 @@ class OnlineQueries(Callback):
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self.journal = self.journal or Path(state_dict["journal"])
 
-    def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
+    def on_train_start(self, trainer: Any, module: LightningModule) -> None:
         assert isinstance(module, Algorithm)
         if entry_of(module.algo).queries != "steps":
             raise UserError(f"{type(module).__name__} does not learn from a query's reward.")
@@ -90,13 +90,14 @@ class OnlineQueries(Callback):
                     "from them, or pass another file."
                 )
 
-    def on_train_end(self, trainer: Trainer, module: LightningModule) -> None:
-        assert isinstance(module, Algorithm) and self.journal
+    def on_train_end(self, trainer: Any, module: LightningModule) -> None:
+        path = self.journal
+        assert isinstance(module, Algorithm) and path is not None
         if trainer.fast_dev_run:
             return
         offline, learner = _learner_of(module, self.queries)
         journal, spec = (
-            ranks.from_first(lambda: Journal.open(Path(self.journal))),
+            ranks.from_first(lambda: Journal.open(path)),
             module.given.spec,
         )
         for query in journal.sound:

@@ -61,5 +61,5 @@ class Spec:
 
     @classmethod
     def from_dict(cls, plain: dict[str, Any]) -> "Spec":
-        parts = {"space": space_of(plain["space"]), "seen": Seen(**plain["seen"])}
+        parts: Any = {"space": space_of(plain["space"]), "seen": Seen(**plain["seen"])}
         return cls(**plain | parts | {"codebook": Codebook.from_dict(plain["codebook"])})

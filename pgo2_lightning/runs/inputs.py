@@ -147,7 +147,7 @@ def _read_log(config: Config, source: Any, folder: RunFolder, task: Task) -> Tra
 
 
 def _borrowed_log(config: Config) -> Path | None:
-    """The copy in `offline.from_run`, if a user's log is to be read alike and its files are gone."""
+    """The copy in `offline.from_run`, if a user's log would be read alike, but has gone."""
     if config.offline.from_run is None or (config.task.name != "custom" and not config.data.path):
         return None
     source = RunFolder.trained(config.offline.from_run)

@@ -177,8 +177,9 @@ def make_trainer(
         callbacks = [callback for callback in callbacks if not isinstance(callback, ProgressBar)]
     plugins = [*_listed(arguments.get("plugins", [])), _VersionedCheckpoints()]
     plugins.append(_Joined(config.trainer.devices))
+    ours |= {**arguments, "plugins": plugins, "callbacks": list(callbacks)}
     try:
-        trainer = Trainer(**ours | {**arguments, "plugins": plugins, "callbacks": list(callbacks)})
+        trainer = Trainer(**ours)
     except (MisconfigurationException, ValueError, TypeError) as error:
         raise UserError(f"Lightning refuses these trainer.* settings: {error}") from error
     refuse_true_precision(trainer)
