@@ -91,6 +91,12 @@ def _read(column: pd.Series, dates: Callable[[pd.Series], np.ndarray]) -> tuple[
             texts = pd.Series(numbers).map("{:.0f}".format)
             if not np.isnan(packed := _seconds(texts, format=_PACKED[len(digits)])).any():
                 return "date", packed
+        # Spreadsheets count days from 1900: whole seconds, as fractions that never end.
+        if 25_569 < np.nanmedian(numbers) < 73_050:
+            seconds = (numbers - 25_569) * _DAY
+            off = [np.nanmax(np.abs(one - one.round())) for one in (seconds, 1000 * numbers)]
+            if off[0] < 0.05 < off[1]:
+                return "date", seconds.round()
         return "number", np.where(np.isfinite(numbers), numbers, np.nan)
     texts = column.astype(str).str.strip()
     if texts[:100].str.contains(_ZONE_NAME).any():

@@ -40,7 +40,7 @@ _SYMPTOMS = (OSError, EOFError, ValueError, TypeError, LookupError, RuntimeError
 
 @contextmanager
 def refusing_damage(path: Path | str, kind: str, *symptoms: type[Exception]) -> Iterator[None]:
-    known = (*_SYMPTOMS, BadZipFile, *symptoms)
+    known: tuple[type[Exception], ...] = (*_SYMPTOMS, BadZipFile, *symptoms)
     try:
         yield
     except (UserError, PermissionError):

@@ -53,9 +53,9 @@ def load_transitions(
         UserError: The log cannot be read. The message names the row, the column and the remedy.
 
     Example:
-        >>> frame = pd.DataFrame({"obs": [58, 61, 60], "action": [70, 40, 50]})
+        >>> frame = pd.DataFrame({"obs": [58, 61, 63], "action": [70, 40, 50]})
         >>> load_transitions(frame, reward="-abs(next_obs - 60)").rewards.tolist()
-        [-1.0, -0.0]
+        [-1.0, -3.0]
     """
     for kind, given, keys in (
         ("key of columns", columns or {}, [key.name for key in fields(ColumnsConfig)]),

@@ -38,6 +38,10 @@ def resample(rows: Rows, config: DataConfig) -> Rows:
 def _resampled(rows: Rows, readings: Readings, config: DataConfig) -> Rows:
     """A period's row has its first observations, and its mean actions and reward.
 
+    An action of text, or of up to 20 whole numbers, takes its first. A slower column keeps its
+    last reading until the next is overdue, and then leaves a gap; one that is logged on change
+    keeps it throughout. `data.where` must hold for the whole period.
+
     The rows must be in time order within each episode.
     """
     if rows.times is None or "next_observations" in rows.names:

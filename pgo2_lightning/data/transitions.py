@@ -9,11 +9,17 @@ from pgo2_lightning.data.codebook import Codebook
 
 @dataclass(frozen=True, eq=False)
 class Transitions:
-    """N complete transitions, in the user's units and the file's order.
+    """N complete transitions, in the user's units and in time order.
 
     `terminated` marks a step after which nothing more can happen; its next observation carries
     no meaning. `truncated` marks the last row of an episode that stopped for any other reason.
     Between such marks, row i + 1 follows row i in time.
+
+    Example:
+        >>> from pgo2_lightning import load_transitions
+        >>> log = load_transitions({"obs": [1, 2, 3], "action": [0, 1, 0], "reward": [5, 6, 7]})
+        >>> len(log), log.next_observations.tolist()
+        (2, [[2.0], [3.0]])
     """
 
     observations: np.ndarray  # float32, (N, D); for images, `FrameStacks`

@@ -1,4 +1,8 @@
-"""The paper's grid world: a log that never enters the block in which the agent must start."""
+"""The paper's grid world: a log that never enters the block in which the agent must start.
+
+The paper gives no layout or reward. Ours has walls inside the block, since plain extrapolation
+crosses an open one.
+"""
 
 import math
 from collections.abc import Callable

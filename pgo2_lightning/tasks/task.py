@@ -51,9 +51,10 @@ class Task:
     def __init__(self, config: TaskConfig, seed: int, data: DataConfig | None = None) -> None:
         self.config, self.data = config, data or DataConfig()
         self.seed = seed if config.log_seed is None else config.log_seed
-        self.shift = next(iter(self.shifts), "") if config.shift is None else config.shift
-        if self.shifts and self.shift not in self.shifts:
-            raise unknown_name(f"task.shift for {config.name}", self.shift, self.shifts)
+        if self.shifts:
+            self.shift = self.shifts[0] if config.shift is None else config.shift
+            if self.shift not in self.shifts:
+                raise unknown_name("task.shift", self.shift, self.shifts)
 
     def make_env(self) -> gym.Env:
         """A fresh environment whose plain `reset` gives the start of a query episode."""

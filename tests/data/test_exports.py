@@ -257,3 +257,12 @@ def test_inspect_ends_with_a_command_that_runs(long, saved, tmp_path, capsys):
     spaces = json.loads((tmp_path / "run/spaces.json").read_text())
     assert (spaces["observation_names"], spaces["action_names"]) == (["TT-1, top"], ["FV-1 (%)"])
     assert len(open_log(tmp_path / "run/log.npz")) == 106
+
+
+def test_a_spreadsheets_count_of_days_is_a_date(saved):
+    frame = long_table(TT_1=(ROWS, HEAT), FV_1=(ROWS, VALVE))
+    days = (frame.Time - pd.Timestamp("1899-12-30")) / pd.Timedelta("1D")
+    log = load_transitions(saved(frame.assign(Time=days.round(10))), columns=TAGS, rewardless=True)
+    assert (log.times == TIMES[:-1]).all() and (log.actions == VALVE[:-1]).all()
+    seconds = load_transitions(CLEAN.assign(time=46083 + ROWS / 10)).times
+    assert seconds[1] == 46083.1

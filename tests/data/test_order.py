@@ -43,6 +43,7 @@ CLOCKS = {
     "two columns": {"Date": TIMES.dt.strftime("%d/%m/%Y"), "Time": TIMES.dt.strftime("%H:%M")},
     "epoch": {"time_ms": 1.77e12 + 60_000 * TIMES.index},
     "packed": {"datetime": TIMES.dt.strftime("%Y%m%d%H%M")},
+    "a spreadsheet's days": {"time": (46083 + (22 * 60 + TIMES.index) / 1440).round(10)},
     "counter": {"step": TIMES.index},
 }
 

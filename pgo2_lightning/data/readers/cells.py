@@ -1,4 +1,4 @@
-"""Numbers as people and spreadsheets write them."""
+"""Numbers as people and spreadsheets write them: `1.250,5`, `(1.5)`, `1.5-`, `45%` and TRUE."""
 
 from collections.abc import Mapping
 from contextlib import suppress

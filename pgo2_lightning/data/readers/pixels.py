@@ -41,7 +41,7 @@ def read_pixels(
         else:
             arrays = leaves(opened.enter_context(h5py.File(path, "r")))
         key, following = _frame_arrays(arrays, config, str(path))
-        stored = arrays[key]
+        stored: Any = arrays[key]
         depth = _stored_depth(stored, shape, f"{path}: {key!r}")
         rows = stored.shape[0]
         check_count(path, rows, most_frames, "frames")

@@ -1,4 +1,9 @@
-"""CSV, TSV and Excel tables. A sheet is read as the text table that it shows."""
+"""CSV, TSV and Excel tables. A sheet is read as the text table of its cells' values.
+
+Text may be UTF-8, UTF-16 with a BOM, or cp1252, with any line ending, and may have a title within
+its first 100 lines, rows of units, a repeated header, and empty rows and columns. A file that was
+cut at the end of a line, or inside a line's last cell, looks whole.
+"""
 
 import csv
 import gzip
