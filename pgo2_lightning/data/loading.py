@@ -68,7 +68,7 @@ def load_transitions(
     vouch(filter(None, [config.reader_code()]))
     if isinstance(source, Transitions):
         raise UserError("These are Transitions already. Give load_transitions a file or a table.")
-    return load_configured(config, rewardless=rewardless, source=source)
+    return replace(load_configured(config, rewardless=rewardless, source=source), settings=config)
 
 
 def load_configured(
@@ -160,7 +160,9 @@ def _finished(
     else:
         log = replace(pair_rows(rows, config, space), codebook=book)
     log = log if space is None else conform_actions(log, space)
-    return log if config.reward is None else with_rewards(log, config.reward)
+    if config.reward is None or (log.settings and log.settings.reward == config.reward):
+        return log
+    return with_rewards(log, config.reward)
 
 
 def _take_columns(rows: Rows, observed: tuple[str, ...], done: tuple[str, ...]) -> None:

@@ -22,7 +22,8 @@ _ARRAYS = {
 def action_rows(log: Transitions, config: DataConfig) -> Rows:
     """Its actions as a file would have them, beside the names of its observations."""
     source, book = log.source or "The log", log.codebook
-    if config.where is not None or config.resample is not None:
+    done = log.settings or DataConfig()
+    if config.where not in (None, done.where) or config.resample not in (None, done.resample):
         raise UserError(f"{source} is already read: give where and resample to load_transitions.")
     shapes = {key: np.shape(getattr(log, key)) for key in ("actions", *_ARRAYS)}
     seen, even = shapes["observations"], all(one[:1] == (len(log),) for one in shapes.values())
@@ -38,10 +39,10 @@ def action_rows(log: Transitions, config: DataConfig) -> Rows:
             else:
                 actions[:, index] += column.values[0]
     observed = log.observation_names or (column_names("obs", seen) if len(seen) == 2 else ())
-    done = log.action_names or column_names("action", actions.shape)
+    acted = log.action_names or column_names("action", actions.shape)
     names = {
         "observations": book.observation_columns or tuple(observed),
-        "actions": book.action_columns or tuple(done),
+        "actions": book.action_columns or tuple(acted),
     }
     numbers = np.arange(len(log)) if log.source_rows is None else log.source_rows
     return Rows(source, {"actions": actions}, names, numbers, words=words)

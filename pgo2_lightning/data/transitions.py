@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from pgo2_lightning.data.codebook import Codebook
+from pgo2_lightning.data.config import DataConfig
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +37,7 @@ class Transitions:
     codebook: Codebook = field(default_factory=Codebook)  # what the numbers of text stand for
     # (N,): when each observation was made. datetime64, in UTC if the zone is known; or float64
     times: np.ndarray | None = None
+    settings: DataConfig | None = None  # those that `load_transitions` read it by
 
     def __len__(self) -> int:
         return len(self.rewards)

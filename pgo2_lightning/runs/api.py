@@ -1,7 +1,7 @@
 """Runs from Python."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -11,10 +11,10 @@ from lightning import Callback
 from pgo2_lightning.algorithms.base import Algorithm
 from pgo2_lightning.algorithms.setup import SECTIONS
 from pgo2_lightning.callbacks.safe_stop import Stopped
-from pgo2_lightning.data.spaces import BoxActions
+from pgo2_lightning.data.codebook import Codebook
+from pgo2_lightning.data.spaces import ActionSpace, BoxActions
 from pgo2_lightning.data.storage import log_digest
 from pgo2_lightning.data.transitions import Transitions
-from pgo2_lightning.data.validation import conform_actions
 from pgo2_lightning.errors import UserError
 from pgo2_lightning.policies.policy import Policy
 from pgo2_lightning.runs import training
@@ -25,6 +25,7 @@ from pgo2_lightning.runs.launch import started_by_launcher
 from pgo2_lightning.runs.loading import load_policy
 from pgo2_lightning.runs.settings import flatten
 from pgo2_lightning.runs.sweep import new_folder
+from pgo2_lightning.tasks.custom import with_stated_actions
 
 
 @dataclass(frozen=True)
@@ -83,7 +84,7 @@ def train(
         raise UserError("Give one log. For several files, give a list of their paths.")
     log = logs[0] if logs else None
     if log is not None:
-        stated = {"task.name": "custom"} | stated
+        stated = {"task.name": "custom"} | _as_read(log) | stated
     if isinstance(log, str | PathLike | list | tuple):
         stated["data.path"], log = log, None
     if isinstance(callbacks, Mapping):
@@ -98,23 +99,40 @@ def from_module(
     if not (isinstance(model, Algorithm) and isinstance(log, Transitions)):
         raise UserError("Give a trained module, such as PGO2, and what load_transitions returned.")
     given, space = model.given, model.units.space
-    if log_digest(log := conform_actions(log, space)) != given.spec.digest:
+    task = _stated_actions(space, given.spec.codebook)
+    read = with_stated_actions(log, *map(task.get, ("action_low", "action_high", "action_count")))
+    if log_digest(read[0]) != given.spec.digest:
         raise UserError(
             "The module was trained on another log. Create the run with that one; a later log of "
             "the system goes to campaign.update(FILE)."
         )
-    task: dict[str, Any] = {"name": "custom"}
-    if isinstance(space, BoxActions):
-        task |= {"action_low": space.low, "action_high": space.high}
-    elif not log.codebook.codes_actions:
-        task |= {"action_low": space.start, "action_count": space.count}
     trained = flatten({name: asdict(getattr(given, name)) for name in SECTIONS})
     stated = flatten(settings)
     for key in stated:
         if key.startswith(("algo", "offline.", "model.", "metric.", "solver.", "seed", "resume")):
             raise UserError(f"{key} shapes the offline fit. Give it to the module's constructor.")
     own = flatten({"task": task, "seed": given.seed, "run.dir": run, "report.progress": False})
-    return _run(compose(trained | own | stated), Given(log, model=model))
+    return _run(compose(trained | own | _as_read(log) | stated), Given(log, model=model))
+
+
+def _stated_actions(space: ActionSpace, book: Codebook) -> dict[str, Any]:
+    """The `task.*` that give that space."""
+    task: dict[str, Any] = {"name": "custom"}
+    if isinstance(space, BoxActions):
+        return task | {"action_low": space.low, "action_high": space.high}
+    if not book.codes_actions:
+        return task | {"action_low": space.start, "action_count": space.count}
+    if all(isinstance(column.values[0], str) for column in book.actions):
+        return task
+    firsts = [0 if isinstance(c.values[0], str) else c.values[0] for c in book.actions]
+    return task | {"action_low": firsts, "action_count": [len(c.values) for c in book.actions]}
+
+
+def _as_read(log: Any) -> dict[str, Any]:
+    """So that a run knows its reward's formula, and reads a later log as this one was read."""
+    if not isinstance(log, Transitions) or log.settings is None:
+        return {}
+    return flatten({"data": asdict(replace(log.settings, path=None, reader=None))})
 
 
 def _is_log(value: Any) -> bool:

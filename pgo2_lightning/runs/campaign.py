@@ -68,8 +68,7 @@ class QueryCampaign:
             model: such as `PGO2`, trained or loaded from a checkpoint.
             log: the one that it was trained on.
             queries: the budget; by default the module's `online.queries`, which is 100.
-            **settings: sections of the config, such as `limits={"high": 60}`. `data` says how a
-                later log is to be read, and `data={"reward": ...}` gives the log's formula.
+            **settings: sections of the config, such as `limits={"high": 60}`.
 
         Example:
             `QueryCampaign.create("runs/a", model, log, queries=60)`

@@ -34,6 +34,7 @@ _BESIDE_THE_POINT = (
     "in eval mode at the start of training",  # Q must be the same function in every phase
     "GPU available but not used",
     "LeafSpec",
+    "Total length of `StepStream`",  # no rows are held out
     "broadcast_buffers",
     "find_unused_parameters=True was specified",
 )

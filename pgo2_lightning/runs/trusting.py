@@ -27,6 +27,7 @@ def named_in(config: Config) -> dict[str, Code]:
     for name, value in config.trainer.extra.items():
         specs |= _specs_in(f"trainer.{name}", value, name in _OBJECTS)
     codes = {key: code_of(spec) for key, spec in specs.items()}
+    codes["data.reader"] = config.data.reader_code()
     codes["algo"] = Code(config.algo.name, config.algo.options)
     named = {key: code for key, code in codes.items() if code and is_path(code.name)}
     return named | ({"task.env_id": env} if (env := environment_of(config.task)) else {})

@@ -11,7 +11,6 @@ from pgo2_lightning.data.concerns import refuse_doubtful
 from pgo2_lightning.data.config import DataConfig
 from pgo2_lightning.data.spaces import ActionSpace, BoxActions, DiscreteActions, space_of, widened
 from pgo2_lightning.data.transitions import Transitions
-from pgo2_lightning.data.validation import conform_actions
 from pgo2_lightning.errors import UserError
 from pgo2_lightning.tasks.config import TaskConfig
 from pgo2_lightning.tasks.dict_order import as_row, logged_order, own_order
@@ -200,24 +199,17 @@ def with_stated_actions(
     low, high, count = (x if x is None else np.ravel(x).tolist() for x in (low, high, count))
     if low is None and high is None and count is None:
         if log.codebook.codes_actions:
-            return log, DiscreteActions(len(log.codebook.action_values))
-        raise UserError("Say what the actions may be: action_low and action_high, or action_count.")
-    stated = TaskConfig(action_low=low, action_high=high, action_count=count)
-    return read_stated(stated, DataConfig(), rewardless=True, source=log)
-
-
-def with_stated_actions(
-    log: Transitions, low: Any, high: Any, count: Any
-) -> tuple[Transitions, ActionSpace]:
-    """A log that is already read, checked against bounds or a count; and its action space."""
-    low, high, count = (x if x is None else np.ravel(x).tolist() for x in (low, high, count))
-    space = stated_space(TaskConfig(action_low=low, action_high=high, action_count=count))
-    if log.codebook.codes_actions:
-        space = DiscreteActions(len(log.codebook.action_values))
-    if space is None:
-        raise UserError("Say what the actions may be: action_low and action_high, or action_count.")
-    space = widened(space, int(np.prod(log.actions.shape[1:])))
-    return conform_actions(log, space), space
+            space: ActionSpace = DiscreteActions(len(log.codebook.action_values))
+        else:
+            raise UserError(
+                "Say what the actions may be: action_low and action_high, or action_count."
+            )
+    else:
+        stated = TaskConfig(action_low=low, action_high=high, action_count=count)
+        log, space = read_stated(stated, DataConfig(), rewardless=True, source=log)
+    if log.settings is not None:  # arrays of the caller's own making are taken as they are
+        refuse_doubtful(log, space, log.settings.columns)
+    return log, space
 
 
 def stated_space(config: TaskConfig) -> ActionSpace | None:

@@ -110,6 +110,39 @@ def test_a_campaign_takes_limits_and_refuses_the_wrong_log(frame, new_data, smal
         pgo2.QueryCampaign.create("a", model, data.transitions)
 
 
+def test_a_campaign_reads_a_later_log_as_the_first_was_read(frame, small, trainer):
+    table = frame.rename(columns={"obs_level": "level", "action": "valve"}).drop(columns="reward")
+    columns, reward = {"observations": ["level"], "actions": ["valve"]}, "-abs(next_level - 50)"
+    log = pgo2.load_transitions(table, columns=columns, reward=reward, where="level < 90")
+    data = pgo2.OfflineDataModule(log, action_low=0, action_high=100)
+    trainer(max_steps=8).fit(model := pgo2.PGO2(data.spec, fit_steps=5, **small), data)
+    campaign = pgo2.QueryCampaign.create("a", model, log)
+    campaign.ask([40])
+    campaign.tell(1, next_observation=[47])
+    assert campaign.status().queries[0]["reward"] == -3
+    table[:300].to_csv("later.csv", index=False)
+    campaign.update("later.csv")
+    assert len(campaign.status().updates) == 1
+
+
+@pytest.mark.parametrize("kind", ["text", "two", "from 1"])
+def test_any_discrete_actions_pass_through_a_module(kind, frame, small, trainer):
+    table, number = frame.drop(columns="action"), (frame.action // 34).astype(int)
+    stated, wanted = {}, {"low", "mid", "high"}
+    if kind == "text":
+        table["action"] = number.map(dict(enumerate(wanted)))
+    elif kind == "two":
+        table["action_a"], table["action_b"] = number + 1, frame.index % 2
+        stated, wanted = {"action_count": [3, 2]}, {1, 2, 3}
+    else:
+        table["action"], stated, wanted = number + 1, {"action_count": 3}, {1, 2, 3}
+    data = pgo2.OfflineDataModule(log := pgo2.load_transitions(table), **stated)
+    trainer(max_steps=4).fit(model := pgo2.IQL(data.spec, **small), data)
+    pgo2.QueryCampaign.create("a", model, log)
+    action = pgo2.load_policy("a").act([40])
+    assert np.ravel(action)[0] in wanted and np.array_equal(action, model.policy.act([40]))
+
+
 def test_a_policy_exports_itself(new_data, small):
     policy = pgo2.IQL(new_data().spec, **small).policy
     assert policy.export("policy.onnx").beyond_tolerance == 0

@@ -46,6 +46,21 @@ def test_the_same_coverage_counts_for_less_with_many_actions():
     )
 
 
+@pytest.mark.parametrize("discrete", [False, True])
+def test_a_controller_among_many_columns_is_not_taken_for_a_random_one(discrete):
+    rng, flags = np.random.default_rng(0), np.ones(5000, dtype=bool)
+    states = rng.normal(size=(5000, 50)).astype(np.float32)
+    pushes = np.tanh(states @ rng.normal(size=(50, 1)) / 3).astype(np.float32)
+
+    def coverage(actions):
+        actions = (actions[:, 0] > 0).astype(int) if discrete else actions
+        log = Transitions(states, actions, states[:, 0], states, flags, ~flags)
+        return Spec.of(log, DiscreteActions(2) if discrete else BOX).coverage
+
+    assert coverage(pushes) < 0.3
+    assert coverage(rng.uniform(-1, 1, pushes.shape).astype(np.float32)) > 0.9
+
+
 def test_a_users_settings_outrank_the_coverage():
     recipe = choose(box_log(0.05), BOX, AlgoConfig(backup="max", pull=0.0))
     assert (recipe.backup, recipe.pull) == ("max", 0.0)
