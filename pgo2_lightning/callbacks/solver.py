@@ -17,8 +17,9 @@ class ActionSolver(Callback):
     """
 
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
-        if isinstance(module, QueryPhase) and isinstance(module.learner, OnlineLearner):
-            module.learner.anchors.shard(trainer.global_rank, trainer.world_size)
+        learner = getattr(module, "learner", None)
+        if isinstance(learner, OnlineLearner) and learner.strategy.reads_metric:
+            learner.anchors.shard(trainer.global_rank, trainer.world_size)
 
     def on_train_batch_end(
         self, trainer: Trainer, module: LightningModule, outputs: Any, batch: Any, batch_idx: int

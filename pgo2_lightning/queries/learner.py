@@ -1,6 +1,7 @@
 """Algorithm 2, with no Lightning in it: propose, record, learn, finalise."""
 
 import copy
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -59,7 +60,7 @@ class OnlineLearner(Learner):
         rows = np.arange(0, len(log), self._stride) if images else None
         self._logged = Batch.of(log, offline.units, rows)
         self.support = Support(self._logged.states, seed)
-        self.anchors = AnchorIndex(self.policy.network, self._logged.states, online, solver, seed)
+        self._solver = solver
         self.update = MetricUpdate(self.policy, self._logged, online, metric)
         self.planner, names = Planner(offline, online, seed), Names.of(log, offline.units)
         if modelling.table is not None:
@@ -68,6 +69,12 @@ class OnlineLearner(Learner):
             parts = self._logged, self.support, names, modelling
             self.planner = ModelPlanner(offline, online, seed, *parts)
         self._fit_steps = 0
+
+    @cached_property
+    def anchors(self) -> AnchorIndex:
+        """Made when a strategy first searches it, which the default one never does."""
+        parts = self.policy.network, self._logged.states, self.config, self._solver, self.seed
+        return AnchorIndex(*parts)
 
     @property
     def steps(self) -> int:
@@ -102,7 +109,7 @@ class OnlineLearner(Learner):
         rng = np.random.default_rng(derive_seed(self.seed, "strategy", count))
         context = QueryContext(
             *(observation, choices, low, high, self.policy, self.log, tuple(self.queries), rng),
-            *(self.anchors, self.support, self.offline, self.planner.history(observation)),
+            *(lambda: self.anchors, self.support, self.offline, self.planner.history(observation)),
         )
         choice = self.strategy.choose(context)
         choice = choice if isinstance(choice, Choice) else Choice(choice)
@@ -167,7 +174,7 @@ class OnlineLearner(Learner):
         if not self.config.metric_updates:
             return {}
         generator = stream(self.seed, "query", self.learned, 0)
-        self.anchors.forget()
+        self._forget_anchors()
         return self.update(self.asked[: self.learned], generator)
 
     def finalise(
@@ -206,4 +213,8 @@ class OnlineLearner(Learner):
     def load_state(self, state: dict[str, Any]) -> None:
         self.policy.load_state_dict(state["weights"])
         self.update.load_state(state["optimizer"])
-        self.anchors.forget()
+        self._forget_anchors()
+
+    def _forget_anchors(self) -> None:
+        if "anchors" in vars(self):
+            self.anchors.forget()

@@ -1,6 +1,6 @@
 """Ways to choose a query's action. `online.strategy` names one of these, or your own."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -43,7 +43,7 @@ class QueryContext:
     log: Transitions
     queries: Sequence[Query]
     rng: np.random.Generator
-    _anchors: AnchorIndex
+    _anchors: Callable[[], AnchorIndex]
     _support: Support
     _offline: ConcavePolicy  # which the metric updates have not disturbed
     _history: Tensor  # which that policy reads beside the state
@@ -86,7 +86,7 @@ class Pseudometric(QueryStrategy):
 
     def choose(self, context: QueryContext) -> Choice:
         units = context.policy.units
-        match = context._anchors.search(units.state_of(context.observation), *_limits(context))
+        match = context._anchors().search(units.state_of(context.observation), *_limits(context))
         action = units.user_action(units.mean.new_tensor(match.action)).cpu().numpy()
         return Choice(action, match.row, match.distance, match.lower_bound)
 

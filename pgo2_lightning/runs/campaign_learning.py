@@ -21,7 +21,7 @@ from pgo2_lightning.queries.evidence import FEWEST
 from pgo2_lightning.queries.journal import Journal, Pending
 from pgo2_lightning.queries.limits import resolve_limits
 from pgo2_lightning.queries.modelling import Modelling
-from pgo2_lightning.runs import limiting, loading, updating
+from pgo2_lightning.runs import limiting, loading
 from pgo2_lightning.runs.compose import load_config, save_config
 from pgo2_lightning.runs.folder import OFFLINE, RunFolder
 from pgo2_lightning.runs.policy_choice import choose_policy
@@ -80,6 +80,8 @@ class Learning:
         save_config(self.config, self.folder.config)
 
     def add_update(self, source: str | PathLike[str]) -> None:
+        from pgo2_lightning.runs import updating  # which brings in pandas
+
         (offline, modelling), history = self._model, self.folder.history()
         if not isinstance(offline, ConcavePolicy) or self.config.online.final_fit != "lessons":
             raise UserError(

@@ -14,8 +14,6 @@ from pathlib import Path
 from typing import Any
 
 import yaml
-from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.errors import HydraException
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
@@ -61,6 +59,10 @@ def parse(arguments: Sequence[str], multirun: bool = False) -> list[Settings]:
 
 
 def _parse_one(argument: str, multirun: bool) -> tuple[str, list[Any]]:
+    # Here, because the commands that only read a saved config need not wait for Hydra.
+    from hydra.core.override_parser.overrides_parser import OverridesParser
+    from hydra.errors import HydraException
+
     key, equals, text = argument.partition("=")
     if not equals:
         raise UserError(f"'{argument}' is not a setting. Write key=value.")
