@@ -60,8 +60,22 @@ class Ensemble(nn.Module):
 
     def change(self, contexts: Tensor, actions: Tensor) -> Tensor:
         inputs = self.layout.inputs(contexts)
-        linear = self.linear(self.with_products(torch.cat([inputs, actions], -1)))
+        linear = self.linear_part(inputs, actions)
         return linear + self.network(inputs, actions) if self.network.scale.any() else linear
+
+    @torch.no_grad()
+    def mean_change(self, steps: Steps) -> Tensor:
+        """The members' mean, for each of those rows."""
+        return self.change(self.each(steps.contexts), self.each(steps.actions)).mean(0)
+
+    def misses(self, steps: Steps) -> Tensor:
+        return steps.changes - self.mean_change(steps)
+
+    def reward_misses(self, steps: Steps) -> Tensor:
+        return steps.rewards - self.reward(self.each(self.transitions_of(steps))).mean(0)
+
+    def linear_part(self, inputs: Tensor, actions: Tensor) -> Tensor:
+        return self.linear(self.with_products(torch.cat([inputs, actions], -1)))
 
     def with_products(self, inputs: Tensor) -> Tensor:
         return torch.cat([inputs, (inputs @ self.pairs[0]) * (inputs @ self.pairs[1])], -1)
@@ -81,12 +95,10 @@ class Ensemble(nn.Module):
         states = self.layout.read(contexts)
         return torch.cat([states, states + changes * self.layout.step, actions], -1)
 
-    @torch.no_grad()
     def transitions_of(self, steps: Steps) -> Tensor:
         """As observed; or, where the episode ended and nothing was, as predicted."""
-        ended, changes = steps[steps.terminated], steps.changes.clone()
-        predicted = self.change(self.each(ended.contexts), self.each(ended.actions))
-        changes[steps.terminated] = predicted.mean(0)
+        changes = steps.changes.clone()
+        changes[steps.terminated] = self.mean_change(steps[steps.terminated])
         return self.transitions(steps.contexts, steps.actions, changes)
 
     def each(self, rows: Tensor) -> Tensor:

@@ -8,8 +8,9 @@ from torch.nn.functional import binary_cross_entropy_with_logits, smooth_l1_loss
 
 from pgo2_lightning.dynamics.config import DynamicsConfig
 from pgo2_lightning.dynamics.ensemble import Ensemble
-from pgo2_lightning.dynamics.held_out import measure, misses, replay_errors, rms, split
+from pgo2_lightning.dynamics.held_out import measure, replay_errors, split
 from pgo2_lightning.dynamics.linear import fit_linear_path
+from pgo2_lightning.dynamics.networks import descend, rms
 from pgo2_lightning.dynamics.reward import Reward
 from pgo2_lightning.dynamics.rules import Rules
 from pgo2_lightning.dynamics.simulator import Simulator
@@ -80,7 +81,7 @@ def _needed_history(
         drifts.append(replayed["error_horizon"] or 0.0)
         if drifts[-1] <= _NO_WORSE * drifts[0]:
             testing = split(steps, ~log.terminated & (age >= choices[-1]))[1]
-            errors[lags] = misses(model, testing).square().mean(0).sqrt()
+            errors[lags] = rms(model.misses(testing), 0)
     for lags, error in errors.items():
         gain = error - torch.stack([*errors.values()]).amin(0)
         better, visibly = (_STILL_BETTER, _STILL_VISIBLY) if lags else (_BETTER, _VISIBLY)
@@ -94,31 +95,28 @@ def _fit_changes(model: Ensemble, log: Batch, updates: int) -> None:
     training, testing = split(steps, ~steps.terminated & (steps.age >= model.layout.lags))
     fit_linear_path(model, training)
     model.network.scale.zero_()
-    alone, inputs = misses(model, testing), model.layout.inputs(training.contexts)
-    scale = misses(model, training).square().mean(0).sqrt().clamp(min=_EXACT / 2)
+    alone, inputs = model.misses(testing), model.layout.inputs(training.contexts)
+    scale = rms(model.misses(training), 0).clamp(min=_EXACT / 2)
 
     coarse = scale > _BLUR  # in any other column the noise would drown what is left to learn
-
-    def linear(here: Tensor, actions: Tensor) -> Tensor:
-        return model.linear(model.with_products(torch.cat([here, actions], -1)))
 
     def loss(rows: Tensor) -> Tensor:
         here, actions = inputs[rows], training.actions[rows]
         noise = _BLUR * torch.randn_like(here)
         with torch.no_grad():
             restoring = _RESTORING * noise[..., : len(scale)] / model.layout.step
-            blurred = linear(here + noise, actions) + restoring
-            left = training.changes[rows] - blurred.where(coarse, linear(here, actions))
+            blurred = model.linear_part(here + noise, actions) + restoring
+            left = training.changes[rows] - blurred.where(coarse, model.linear_part(here, actions))
         return smooth_l1_loss(model.network(here + noise, actions) / scale, left / scale, beta=0.3)
 
     if scale.max() > _EXACT and not training.terminated.all():
         model.network.scale = scale
-        _descend(model.network, loss, model.members, len(training), updates)
+        _train(model.network, loss, model.members, len(training), updates)
         # Where the network adds nothing, it would only wander outside the log.
-        aided = misses(model, testing)
+        aided = model.misses(testing)
         helps = [aided.norm(order, dim=0) < 0.98 * alone.norm(order, dim=0) for order in (1, 2)]
         model.network.scale = scale * (helps[0] | helps[1])
-        model.nonlinear = (alone - misses(model, testing)).square().mean(0).sqrt()
+        model.nonlinear = rms(alone - model.misses(testing), 0)
 
 
 def _fit_reward(model: Ensemble, log: Batch, units: Units, updates: int) -> None:
@@ -130,25 +128,25 @@ def _fit_reward(model: Ensemble, log: Batch, units: Units, updates: int) -> None
     training, testing = split(layout.steps(log), torch.ones_like(log.terminated))
     inputs, unseen = model.transitions_of(training), model.transitions_of(testing)
     going = ~training.terminated  # an ending's prize is the network's to learn
-    usual = going if going.any() else ~going
+    ordinary = going if going.any() else ~going
 
     def fitted(reads: tuple[bool, bool], members: int, updates: int) -> Reward:
         reward = Reward(layout.modelled, layout.actions, members, model.width, model.discrete)
         reward.step, reward.reads = layout.step, torch.tensor(reads)
         masked = reward.masked(inputs)
-        reward.terms.fit(masked[usual], training.rewards[usual], units, layout.columns)
-        scale = rms(training.rewards - reward.terms(masked))
+        reward.terms.fit(masked[ordinary], training.rewards[ordinary], units, layout.columns)
+        scale = float(rms(training.rewards - reward.terms(masked)))
         reward.network.scale.fill_(scale if scale > exact else 0)
 
         def loss(rows: Tensor) -> Tensor:
             return smooth_l1_loss(reward(inputs[rows]) / scale, training.rewards[rows] / scale)
 
-        _descend(reward.network, loss, members, len(inputs), updates if scale > exact else 0)
+        _train(reward.network, loss, members, len(inputs), updates if scale > exact else 0)
         return reward.requires_grad_(False)
 
     def error(reads: tuple[bool, bool]) -> float:
         missed = rms(testing.rewards - fitted(reads, 1, updates // 4)(unseen[None]))
-        return (missed + exact) * (_BOTH if all(reads) else 1)
+        return (float(missed) + exact) * (_BOTH if all(reads) else 1)
 
     choices = [(False, True), (True, False), (True, True)] if going.any() else [(True, False)]
     model.reward = fitted(min(choices, key=error), model.members, updates)
@@ -167,15 +165,13 @@ def _fit_ending(model: Ensemble, log: Batch, updates: int) -> None:
         return binary_cross_entropy_with_logits(logits, ended[rows], weights[rows])
 
     model.end.scale.fill_(_LOGIT if len(endings) else 0)
-    _descend(model.end, loss, model.members, len(steps), updates if len(endings) else 0)
+    _train(model.end, loss, model.members, len(steps), updates if len(endings) else 0)
 
 
-def _descend(
+def _train(
     network: nn.Module, loss: Callable[[Tensor], Tensor], members: int, count: int, updates: int
 ) -> None:
     optimizer = torch.optim.AdamW(network.parameters(), _RATE, weight_decay=0.05, fused=True)
     for update in range(updates):
-        optimizer.param_groups[0]["lr"] = _RATE * min((update + 1) / 50, 1 - update / updates)
-        optimizer.zero_grad()
-        loss(torch.randint(count, (members, _BATCH))).backward()
-        optimizer.step()
+        rate = _RATE * min((update + 1) / 50, 1 - update / updates)
+        descend(optimizer, loss(torch.randint(count, (members, _BATCH))), rate)

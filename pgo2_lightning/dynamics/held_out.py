@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from pgo2_lightning.dynamics.ensemble import POOL, Ensemble
+from pgo2_lightning.dynamics.networks import rms
 from pgo2_lightning.dynamics.rules import Rules
 from pgo2_lightning.dynamics.simulator import Simulator
 from pgo2_lightning.dynamics.steps import Steps
@@ -29,12 +30,6 @@ def split(steps: Steps, usable: Tensor) -> tuple[Steps, Steps]:
     return training, testing[:: len(testing) // (4 * POOL) + 1]
 
 
-@torch.no_grad()
-def misses(model: Ensemble, rows: Steps) -> Tensor:
-    """Of the members' mean."""
-    return rows.changes - model.change(model.each(rows.contexts), model.each(rows.actions)).mean(0)
-
-
 def measure(model: Ensemble, log: Batch, units: Units, horizon: int) -> None:
     """Store its errors in the model."""
     model.reward_spread.fill_(units.value.reward_spread)
@@ -45,16 +40,16 @@ def measure(model: Ensemble, log: Batch, units: Units, horizon: int) -> None:
     contexts = model.each(rows.contexts)
     predicted = simulator.bounded(contexts, model.change(contexts, model.each(rows.actions)))
     errors = (rows.changes - predicted.mean(0)) * ~rows.terminated[:, None]
-    rewards = rows.rewards - model.reward(model.each(model.transitions_of(rows))).mean(0)
+    rewards = model.reward_misses(rows)
     model.residuals = torch.cat([errors, rewards[:, None]], 1)[:POOL]
     learned = _misfit(errors, predicted.var(0, correction=0)) * (model.network.scale > 0)
     model.misfit = learned.maximum(_collisions(model, errors))
     rows.contexts.copy_(layout.at_rest(rows.contexts[:, : layout.states]))
-    model.unaided = misses(model, rows).square().mean(0).sqrt()
+    model.unaided = rms(model.misses(rows), 0)
     model.errors = {
         "history": layout.lags,
-        "error_1": rms(errors * layout.step),
-        "error_reward": rms(rewards),
+        "error_1": float(rms(errors * layout.step)),
+        "error_reward": float(rms(rewards)),
         **replay_errors(simulator, steps, horizon, layout.lags),
         "misfit": float(model.misfit.max()),
     }
@@ -80,7 +75,7 @@ def _collisions(model: Ensemble, errors: Tensor) -> Tensor:
     first = layout.modelled + layout.history
     effect = model.linear.weight[:, first : first + layout.actions].mean(0).abs().amax(0)
     exact = errors.abs().median(0).values < _EXACT
-    return errors.square().mean(0).sqrt() * (exact & (effect > _EXACT))
+    return rms(errors, 0) * (exact & (effect > _EXACT))
 
 
 @torch.no_grad()
@@ -102,10 +97,6 @@ def replay_errors(simulator: Simulator, steps: Steps, horizon: int, lags: int) -
     real = layout.read(steps.contexts[last]) + steps.changes[last] * layout.step
     return {
         "horizon": horizon,
-        "error_horizon": rms(layout.read(contexts.mean(0)) - real),
-        "error_no_change": rms(layout.read(first) - real),
+        "error_horizon": float(rms(layout.read(contexts.mean(0)) - real)),
+        "error_no_change": float(rms(layout.read(first) - real)),
     }
-
-
-def rms(values: Tensor) -> float:
-    return float(values.square().mean().sqrt())

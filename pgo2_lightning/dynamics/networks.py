@@ -46,6 +46,20 @@ class Residual(nn.Module):
         return self.scale * self.last(torch.addcmul(hidden, hidden, actions @ self.gate))
 
 
+def descend(optimizer: torch.optim.Optimizer, loss: Tensor, rate: float) -> Tensor:
+    """One step at that learning rate, on this rank alone. It returns the loss, detached."""
+    (group,) = optimizer.param_groups
+    group["lr"] = rate
+    optimizer.zero_grad()
+    loss.backward(inputs=group["params"])
+    optimizer.step()
+    return loss.detach()
+
+
+def rms(values: Tensor, dim: int | None = None) -> Tensor:
+    return values.square().mean(dim).sqrt()
+
+
 def directional(
     function: Callable[[Tensor], Tensor], at: Tensor, direction: Tensor
 ) -> tuple[Tensor, Tensor]:

@@ -53,9 +53,9 @@ class Simulator:
         at_stop = (states[:, None] == ends).sum(0) > max(_AT_STOP * len(states), 10)
         # A rollout must be able to pass a limit, or the limit would always seem to hold.
         limits = self.layout.read(rules.bounds).nan_to_num(posinf=0, neginf=0)
-        reach = _widened(torch.cat([self._known, limits]), _STATE_MARGIN)
-        reach = reach.where(self.layout.read(rules.bounds).isfinite(), self._known)
-        self._stops = torch.where(at_stop & (ends[0] < ends[1]), ends, reach)
+        widest = _widened(torch.cat([self._known, limits]), _STATE_MARGIN)
+        widest = widest.where(self.layout.read(rules.bounds).isfinite(), self._known)
+        self._stops = torch.where(at_stop & (ends[0] < ends[1]), ends, widest)
         moves = self.layout.step[:, None] * self.layout.expansion
         self._step = moves.norm(dim=0).clamp(min=1e-3)
         self._margin = _CLEARANCE * (model.residuals[:, :-1] @ moves).square().mean(0).sqrt()
@@ -101,8 +101,8 @@ class Simulator:
         penalty = _KNEE * (squared / _TOLERATED**2 / _KNEE).log1p() + self.unsure_reward * novelty
         if self.anchor is None:
             return penalty
-        usual = self.anchor(contexts.flatten(0, 1)).view_as(actions)
-        departure = (expected - self.model.change(contexts, usual)).square().mean(-1)
+        anchored = self.anchor(contexts.flatten(0, 1)).view_as(actions)
+        departure = (expected - self.model.change(contexts, anchored)).square().mean(-1)
         return penalty + self.distrust * departure
 
     def admitted(self, contexts: Tensor, outputs: Tensor) -> Tensor:

@@ -1,9 +1,8 @@
 """The table of a finite, deterministic system: the log's transitions, then the queries'."""
 
-from collections import Counter, deque
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
 
 import numpy as np
 
@@ -18,8 +17,8 @@ _Key = tuple[int, ...]
 class StateGraph:
     """Nodes are distinct observations; the first `logged` are those the log acted in or reached.
 
-    With `guess`, an untried action is expected to make its *usual move*: the change of state
-    that it makes in most of the log. A state that a usual move failed to reach is *refuted*,
+    With `guess`, an untried action is expected to make its *modal move*: the change of state
+    that it makes in most of the log. A state that a modal move failed to reach is *refuted*,
     and nothing is expected to lead there until something does.
     """
 
@@ -40,10 +39,10 @@ class StateGraph:
             edge: (self.successors[edge], self.rewards[edge], count)
             for edge, count in zip(edges, table.counts.tolist(), strict=True)
         }
-        self._asked: Counter[Edge] = Counter()
+        self.asked: Counter[Edge] = Counter()
         self._earned: dict[tuple[Edge, int], list[float]] = {}
         self._refuted: set[_Key] = set()
-        self._moves = self._usual_moves() if guess else {}
+        self._moves = self._modal_moves() if guess else {}
         outcomes = [self._check_move(edge) for edge in edges]
         self.reliability = float(np.mean([hit for hit in outcomes if hit is not None] or [False]))
         self._hits: dict[Edge, bool] = {}
@@ -92,7 +91,7 @@ class StateGraph:
         else:
             # One lucky try of an action that the log never took must not outbid the log.
             self.rewards[edge] -= 2.5 * self.table.reward_noise / len(earned) ** 0.5
-        self._asked[edge] += 1
+        self.asked[edge] += 1
         self.returned |= END != successor < self.logged <= edge[0]
         if (hit := self._check_move(edge)) is not None:
             self._hits[edge] = hit
@@ -103,11 +102,11 @@ class StateGraph:
 
     @property
     def miss_rate(self) -> float:
-        """How often the usual move was wrong about a query. No query shapes the usual moves."""
+        """How often the modal move was wrong about a query. No query shapes the modal moves."""
         return 1 - float(np.mean(list(self._hits.values()) or [True]))
 
     def guess(self, state: np.ndarray, action: int) -> np.ndarray | None:
-        """Where the usual move leads, unless there is reason to doubt that it can."""
+        """Where the modal move leads, unless there is evidence that it cannot."""
         if action not in self._moves or (len(self._hits) >= 10 and self.miss_rate > 0.7):
             return None
         after = state + self._moves[action]
@@ -116,68 +115,19 @@ class StateGraph:
         inside = (after >= self._low - self._grain) & (after <= self._high + self._grain)
         return after if inside.all() and self.key(after) not in self._refuted else None
 
-    def worth_asking(self, node: int) -> list[int] | None:
-        """The actions here that ask something new, or that begin a shortest walk to one."""
-        for wanted in self._wishes():
-            if (route := self._route(node, wanted)) is not None:
-                return route[1]
-        return None
-
-    def nearer_from(self, start: int, node: int) -> bool:
-        """Whether the next thing worth asking is fewer steps from `start` than from `node`."""
-        for wanted in self._wishes():
-            after_reset, from_here = self._route(start, wanted), self._route(node, wanted)
-            if after_reset is not None or from_here is not None:
-                return from_here is None or (after_reset or from_here)[0] < from_here[0]
-        return False
-
-    def _wishes(self) -> Iterator[Callable[[Edge], bool]]:
-        """New ground first; then untried actions; then the least asked, in case of change."""
-        yield lambda edge: edge not in self.successors and self._leads_to_new_ground(edge)
-        yield lambda edge: edge not in self.successors
-        for times in range(max(self._asked.values(), default=0) + 1):
-            yield partial(self._asked_at_most, times)
-
-    def _asked_at_most(self, times: int, edge: Edge) -> bool:
-        return self._asked[edge] <= times
-
-    def _leads_to_new_ground(self, edge: Edge) -> bool:
-        after = self.guess(self.states[edge[0]], edge[1])
-        return after is not None and self.find(after) is None
-
-    def _route(self, origin: int, wanted: Callable[[Edge], bool]) -> tuple[int, list[int]] | None:
-        """The steps to the nearest wanted edge, and every first action that is that quick."""
-        actions = range(self.action_count)
-        if here := [action for action in actions if wanted((origin, action))]:
-            return 0, here
-        steps, firsts, frontier = {origin: 0}, {origin: set[int]()}, deque([origin])
-        nearest, answer = None, set[int]()
-        while frontier and (nearest is None or steps[frontier[0]] == nearest):
-            node = frontier.popleft()
-            if any(wanted((node, action)) for action in actions):
-                nearest, answer = steps[node], answer | firsts[node]
-            for action in actions:
-                after = self._expected_successor((node, action))
-                if after not in steps and after != END:
-                    steps[after], firsts[after] = steps[node] + 1, set()
-                    frontier.append(after)
-                if steps.get(after) == steps[node] + 1:
-                    firsts[after] |= firsts[node] or {action}
-        return None if nearest is None else (nearest, sorted(answer))
-
-    def _expected_successor(self, edge: Edge) -> int:
-        if edge in self.successors:
-            return self.successors[edge]
-        after = self.guess(self.states[edge[0]], edge[1])
-        known = None if after is None else self.find(after)
-        return END if known is None else known
+    def expected(self, state: np.ndarray, action: int) -> np.ndarray | None:
+        """The next state, as known or else as guessed. None at an ending, or with no guess."""
+        node = self.find(state)
+        if node is None or (successor := self.successors.get((node, action))) is None:
+            return self.guess(state, action)
+        return None if successor == END else self.states[successor]
 
     def _add(self, state: np.ndarray) -> int:
         self._nodes[self.key(state)] = len(self.states)
         self.states.append(state)
         return len(self.states) - 1
 
-    def _usual_moves(self) -> dict[int, np.ndarray]:
+    def _modal_moves(self) -> dict[int, np.ndarray]:
         table, moves = self.table, {}
         for action in range(self.action_count):
             edges = (table.actions == action) & (table.successors != END)
@@ -189,7 +139,7 @@ class StateGraph:
         return moves
 
     def _check_move(self, edge: Edge) -> bool | None:
-        """Whether a known edge made its usual move. A miss refutes the expected state."""
+        """Whether a known edge made its modal move. A miss refutes the expected state."""
         if edge[1] not in self._moves or self.successors[edge] == END:
             return None
         expected = self.states[edge[0]] + self._moves[edge[1]]
@@ -197,15 +147,3 @@ class StateGraph:
             return True
         self._refuted.add(self.key(expected))
         return False
-
-
-def values_under(table: LogTable, actions: np.ndarray, gamma: float) -> np.ndarray:
-    """Each state's value under those actions. One that the log lacks ends as badly as any can."""
-    values = np.append(np.full(len(actions), min(table.rewards.min(), 0.0) / (1 - gamma)), 0.0)
-    following, taken = np.full(len(values), END), actions[table.sources] == table.actions
-    values[table.sources[taken]] = table.rewards[taken]
-    following[table.sources[taken]] = table.successors[taken]
-    while gamma > 1e-9:  # twice as many steps each time
-        values += gamma * values[following]
-        following, gamma = following[following], gamma**2
-    return values[:-1]

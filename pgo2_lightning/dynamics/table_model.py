@@ -16,7 +16,7 @@ from pgo2_lightning.policies.units import Units
 
 
 class TableModel:
-    """A known step is certain. Any other makes its usual move, or stays, give or take a step."""
+    """A known step is certain. Any other makes its modal move, or stays, give or take a step."""
 
     def __init__(self, log: Transitions, table: LogTable, units: Units, horizon: int) -> None:
         self.log, self.table, self.units, self.horizon = log, table, units, horizon

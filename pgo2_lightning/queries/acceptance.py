@@ -1,13 +1,15 @@
 """Whether a candidate may replace the current policy."""
 
+import copy
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from pgo2_lightning import ranks
 from pgo2_lightning.dynamics.simulator import Act, Simulator
-from pgo2_lightning.evaluation.modelled import roll_out
+from pgo2_lightning.evaluation.modelled import acting, roll_out
 from pgo2_lightning.policies.concave import ConcavePolicy
 from pgo2_lightning.queries.distillation import Answers
 
@@ -107,8 +109,12 @@ class Trials:
         breaches = float(rollout.total(beyond).sum() / steps.sum())
         return Trial(rollout.total(rollout.rewards), penalties, costs, steps, breaches)
 
-    def compare(self, candidate: Trial, current: Trial) -> Comparison:
+    def of_policy(self, policy: ConcavePolicy) -> Trial:
+        return self.of(acting_on_cpu(policy, self.simulator))
+
+    def compare(self, new_policy: ConcavePolicy, old_policy: ConcavePolicy) -> Comparison:
         """The interval holds the members' spread and the starts', and the model's likely error."""
+        candidate, current = self.of_policy(new_policy), self.of_policy(old_policy)
         gains = candidate.returns - current.returns
         among_starts = gains.mean(0).var(correction=0) / gains.shape[1]
         half = float(STUDENT * (gains.mean(1).var().nan_to_num() + among_starts / 2).sqrt())
@@ -118,17 +124,22 @@ class Trials:
         half += steps * (max(new - old / 2, 0) + self.unit * _LEAST_GAIN * min(distrust, 1))
         value = float(gains.mean())
         gain = Gain(value, value - half, value + half)
-        return Comparison(gain, candidate.breaches, current.breaches, float(current.returns.mean()))
+        own = Comparison(gain, candidate.breaches, current.breaches, float(current.returns.mean()))
+        return ranks.gather(own)[0]  # machines may round differently
+
+
+def acting_on_cpu(policy: ConcavePolicy, simulator: Simulator) -> Act:
+    return acting(copy.deepcopy(policy).cpu(), simulator)
 
 
 def check_on_log(
-    adapted: ConcavePolicy, offline: ConcavePolicy, expected: Answers, figures: dict[str, float]
+    adapted: ConcavePolicy, offline: ConcavePolicy, expected: Answers, metrics: dict[str, float]
 ) -> Verdict:
     """For a fit that is meant to leave the policy on those logged states as `expected`."""
     if not adapted.is_finite():
-        return Verdict(False, "the update diverged", figures)
+        return Verdict(False, "the update diverged", metrics)
     if not len(expected.states):
-        return Verdict(True, "what the queries teach reaches every part of the log", figures)
+        return Verdict(True, "what the queries teach reaches every part of the log", metrics)
     adapted = adapted.to(expected.states.device)
     drift, intended = _distance(adapted, expected), _distance(offline, expected)
     if adapted.units.discrete:
@@ -137,7 +148,7 @@ def check_on_log(
         limit, finding = _MOST_MOVED, f"actions differ by {drift:.1%} of their range"
     limit += _SLACK * intended
     reason = f"on the log, {finding} from what it and the queries call for (limit {limit:.1%})"
-    return Verdict(drift <= limit, reason, figures | {"log_drift": drift})
+    return Verdict(drift <= limit, reason, metrics | {"log_drift": drift})
 
 
 def _distance(policy: ConcavePolicy, expected: Answers) -> float:

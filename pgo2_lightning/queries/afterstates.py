@@ -5,28 +5,23 @@ the system. So a query teaches the same whether an earlier action or its own too
 """
 
 import math
-from collections.abc import Callable
 from dataclasses import replace
-from functools import cached_property
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import normalize, pad
+from torch.nn.functional import normalize
 
-from pgo2_lightning.dynamics.trend import Trend
 from pgo2_lightning.policies.batch import Batch
-from pgo2_lightning.policies.concave import ConcavePolicy
-from pgo2_lightning.queries.config import OnlineConfig
 from pgo2_lightning.queries.correction import MOST_QUERIES
 from pgo2_lightning.queries.distillation import Answers, Targets
 from pgo2_lightning.queries.gaussian_process import GaussianProcess
-from pgo2_lightning.queries.support import Support, state_distances
+from pgo2_lightning.queries.support import state_distances
+from pgo2_lightning.queries.trend_planner import TrendPlanner
 from pgo2_lightning.seeding import stream
 
 _FEWEST, _REFIT_EVERY, _MOSTLY = 8, 4, 0.75  # queries; and the share that must lie outside the log
 _NATS = 7.0  # by which the action terms must lower the leave-one-out error
-_AT_ONCE = 0.3  # the least share of an action's advantage that its own reward must pay
 # A short run of queries follows one path, and shows that actions matter well before it shows where
 # each is best: left-out queries are predicted from their neighbours in time.
 _FOR_EACH_ACTION = 5
@@ -34,20 +29,6 @@ _CAUTION = 1.0  # standard deviations taken off each predicted gain
 _STEPS, _FIRST_STEP, _SHRINK = 12, 0.9, 0.78
 _AROUND, _COMPARED, _CHUNK = 2048, 2048, 256
 _ELSEWHERE, _OTHER_MOVES = 0.4, 1.0  # how far the taught states lie about the queries'
-
-
-@torch.no_grad()
-def pays_at_once(offline: ConcavePolicy, log: Batch) -> bool:
-    """Whether, on the log, an action's reward follows the advantage that the critic gives it."""
-    rows, network = log[:: len(log) // 4096 + 1], offline.network
-    objective = network.objective(network.encode(rows.states))
-    taken, usual = (objective.q(a)[:, 0, 0] for a in (rows.actions[:, None], objective.prior))
-    advantages = (taken - usual) * offline.units.value.scale
-    controls = pad(torch.cat([rows.states, usual[:, None]], 1), (0, 1), value=1).double()
-    both = torch.stack([advantages, rows.rewards], 1).double()
-    ridge = 1e-6 * len(rows) * torch.eye(controls.shape[1]).to(controls)
-    left = both - controls @ torch.linalg.solve(controls.T @ controls + ridge, controls.T @ both)
-    return bool(left[:, 0] @ left[:, 1] > _AT_ONCE * left[:, 0] @ left[:, 0])
 
 
 class Inputs(NamedTuple):
@@ -61,36 +42,30 @@ class Inputs(NamedTuple):
 class RewardModel(GaussianProcess[Inputs]):
     """reward = level(rest) + terms(rest, afterstate) + the action's own price + noise."""
 
-    # The level's size and reach; the afterstate's linear, quadratic and free-form sizes, and its
-    # reach; their reach in the rest; the price's size; and the noise.
+    # The level's size and lengthscale; the afterstate's linear, quadratic and free-form sizes, and
+    # its lengthscale; theirs in the rest; the price's size; and the noise.
     prior_mean = (0.0, 0.0, -2.0, -3.0, 0.0, 1.5, 1.0, -2.5, -2.5)
     prior_spread = (1.0, 1.0, 1.5, 1.5, 1.5, 0.7, 1.0, 1.5, 1.0)
 
     def _kernel(self, settings: Tensor, a: Inputs, b: Inputs) -> Tensor:
-        level, level_reach, linear, square, free, reach, rest_reach, price, _ = (2 * settings).exp()
+        level, level_scale, linear, square, free, scale, rest_scale, price, _ = (2 * settings).exp()
         apart = a.rest.square().sum(-1) + b.rest.square().sum(-1)
         apart = (apart - 2 * torch.einsum("...i,...i", a.rest, b.rest)).clamp(min=0)
-        kernel = 1 + level * (-apart / level_reach / 2).exp()
+        kernel = 1 + level * (-apart / level_scale / 2).exp()
         if not self.action_terms:
             return kernel
         product, own = a.afterstate * b.afterstate, a.action * b.action
-        similar = (-(a.afterstate - b.afterstate).square().mean(-1) / reach / 2).exp()
+        similar = (-(a.afterstate - b.afterstate).square().mean(-1) / scale / 2).exp()
         shape = (linear * product + square / 10 * product.square()).mean(-1) + free * similar
-        return kernel + (-apart / rest_reach / 2).exp() * shape + price * (own + own**2).mean(-1)
+        return kernel + (-apart / rest_scale / 2).exp() * shape + price * (own + own**2).mean(-1)
 
 
 class AfterstateCorrection:
-    def __init__(
-        self,
-        offline: ConcavePolicy,
-        queries: Batch,
-        trend: Trend,
-        support: Support,
-        spread: bool,
-    ) -> None:
-        self.offline, self.trend, self.support, self.spread = offline, trend, support, spread
+    def __init__(self, planner: TrendPlanner, queries: Batch) -> None:
+        self.offline, self.trend, self.support = planner.offline, planner.trend, planner.support
+        self.spread = planner.config.spread
         self.queries = queries = queries[-MOST_QUERIES:]
-        self.centre = (trend.positions(queries.states)[0] + queries.actions).median(0)[0]
+        self.centre = (self.trend.positions(queries.states)[0] + queries.actions).median(0)[0]
         inputs, rewards = self._inputs(queries.states, queries.actions), queries.rewards.double()
         self.model = RewardModel(inputs, rewards, action_terms=True)
         null = RewardModel(inputs, rewards, action_terms=False)
@@ -122,8 +97,8 @@ class AfterstateCorrection:
         parts = [self.improve(part)[0] for part in around[self._is_ours(around)].split(_CHUNK)]
         taught = Answers(*map(torch.cat, zip(*parts, strict=True)))
         targets = Targets.beside_log(taught, self.offline, log, generator)
-        figures = {"loo_error": self.error, "loo_error_null": self.null_error}
-        return replace(targets, objection=self._objection(), figures=figures)
+        metrics = {"loo_error": self.error, "loo_error_null": self.null_error}
+        return replace(targets, objection=self._objection(), metrics=metrics)
 
     def _objection(self) -> str | None:
         count, size = self.queries.actions.shape
@@ -144,8 +119,8 @@ class AfterstateCorrection:
         to_queries = state_distances(states, self.queries.states).amin(1)
         return to_queries < to_log / self.queries.states[0].numel() ** 0.5
 
-    def _sure_gain(self, stay: Inputs, actions: Tensor, usual: Tensor) -> Tensor:
-        moved = Inputs(stay.rest, stay.afterstate + actions - usual, actions.double())
+    def _sure_gain(self, stay: Inputs, actions: Tensor, current: Tensor) -> Tensor:
+        moved = Inputs(stay.rest, stay.afterstate + actions - current, actions.double())
         gain = self.model.mean(moved) - self.model.mean(stay)
         return gain - _CAUTION * self.model.difference_spread(moved, stay)
 
@@ -155,28 +130,12 @@ class AfterstateCorrection:
         return Inputs(*(part.double() for part in parts))
 
 
-class AfterstatePlanner:
-    def __init__(
-        self,
-        offline: ConcavePolicy,
-        config: OnlineConfig,
-        seed: int,
-        log: Batch,
-        support: Support,
-        trend: Callable[[], Trend],
-    ) -> None:
-        self.offline, self.config, self.seed = offline, config, seed
-        self.log, self.support, self._trend = log, support, trend
-        self._latest: tuple[int, AfterstateCorrection] | None = None
-
-    @cached_property
-    def suited(self) -> bool:
-        on_a_box = self.config.afterstates and not self.offline.units.discrete
-        return on_a_box and pays_at_once(self.offline, self.log)
+class AfterstatePlanner(TrendPlanner):
+    _latest: tuple[int, AfterstateCorrection] | None = None
 
     def steer(self, state: Tensor, action: Tensor, queries: Batch, outside: list[bool]) -> Tensor:
         """That action, moved as the queries so far advise."""
-        if self.support.covers(state) or not self.suited:
+        if self.support.covers(state) or not self.one_step_suffices:
             return action
         # Afterstates add up, so a choice that errs the same way each time drifts far.
         own, radius = Answers.of(self.offline, state).actions[0], self.config.explore
@@ -186,13 +145,14 @@ class AfterstatePlanner:
 
     def targets(self, queries: Batch, outside: list[bool]) -> Targets | None:
         found = self._correction(queries, outside)
-        return found.targets(self.log, stream(self.seed, "afterstates")) if found else None
+        return (
+            found.targets(self.log, stream(self.modelling.seed, "afterstates")) if found else None
+        )
 
     def _correction(self, queries: Batch, outside: list[bool]) -> AfterstateCorrection | None:
         count = len(queries)
-        if count < _FEWEST or sum(outside[:count]) <= _MOSTLY * count or not self.suited:
+        if count < _FEWEST or sum(outside[:count]) <= _MOSTLY * count or not self.one_step_suffices:
             return None
         if self._latest is None or self._latest[0] != count:
-            parts = self._trend(), self.support, self.config.spread
-            self._latest = count, AfterstateCorrection(self.offline, queries, *parts)
+            self._latest = count, AfterstateCorrection(self, queries)
         return self._latest[1]

@@ -1,7 +1,7 @@
 """The model of the log, corrected by what the queries measured.
 
 Each member gets one posterior draw of how the system differs from it, so that the members agree
-where queries were made and keep their doubts elsewhere. For a change of state f,
+where queries were made and still differ elsewhere. For a change of state f,
 
     f′(x, a) = f(x, a) + J(x, a)·v·φ(x, a) + w·φ(x, a) + c·f(x, a)
 
@@ -17,7 +17,7 @@ import torch
 from torch import Tensor
 
 from pgo2_lightning.dynamics.ensemble import Ensemble
-from pgo2_lightning.dynamics.networks import directional
+from pgo2_lightning.dynamics.networks import directional, rms
 from pgo2_lightning.dynamics.rules import Rules
 from pgo2_lightning.dynamics.simulator import Outcome, Simulator
 from pgo2_lightning.policies.batch import Batch
@@ -69,13 +69,13 @@ class Corrected(Simulator):
         self.errors = torch.cat([changes, rewards], 1).mT  # of each member, uncorrected
         self.fitted = torch.cat([self.of_changes.fitted, self.of_rewards.fitted], 1).mT
         self.left = (self.errors - self.fitted).median(0).values
-        self.usual = torch.cat([model.residuals[:, :-1], model.residuals[:, -1:] / self.unit], 1)
-        moved = self.of_rewards.fitted.median(0).values.square().mean().sqrt()
+        self.held_out = torch.cat([model.residuals[:, :-1], model.residuals[:, -1:] / self.unit], 1)
+        moved = rms(self.of_rewards.fitted.median(0).values)
         self.unsure_reward += _LOCAL * float(moved)
         self.misfit = max(self.misfit, self._unexplained())
         self._places = model.transitions_of(steps)
         expected = model.ending(model.each(self._places))
-        self.surprising_ends = steps.terminated.float() - expected
+        self.ending_errors = steps.terminated.float() - expected
 
     def change(self, contexts: Tensor, actions: Tensor) -> Tensor:
         contexts = self.layout.cut(contexts)
@@ -93,11 +93,11 @@ class Corrected(Simulator):
         terms = self._reward_terms(transitions, plain)
         reward = shifted + self.unit * (terms @ weights.own.mT)[..., 0]
         ending = self.model.ending(transitions)
-        if self.surprising_ends.abs().amax() > 0.5:
+        if self.ending_errors.abs().amax() > 0.5:
             apart = torch.cdist(transitions, self.model.each(self._places)) / _SAME_PLACE
             near = (-apart.square() / 2).exp()
-            news = (near @ self.surprising_ends[..., None])[..., 0] / (near.sum(-1) + 0.5)
-            ending = (ending + news).clamp(0, 1)
+            shift = (near @ self.ending_errors[..., None])[..., 0] / (near.sum(-1) + 0.5)
+            ending = (ending + shift).clamp(0, 1)
         return Outcome(reward, ending)
 
     def _unexplained(self) -> float:
@@ -105,12 +105,12 @@ class Corrected(Simulator):
         known = self.steps.age >= self.layout.lags
         if not known.any():
             return 0.0
-        left, usual = (
+        left, held_out = (
             errors[:, :-1].abs().quantile(0.9, 0, interpolation="lower")
-            for errors in (self.left[known], self.usual)
+            for errors in (self.left[known], self.held_out)
         )
         step = self.steps.changes[known].abs().median(0).values.clamp(min=1)
-        return float(((left - 2 * usual) / step).max()) / 2
+        return float(((left - 2 * held_out) / step).max()) / 2
 
     def _fit_changes(self, generator: torch.Generator) -> tuple[Draw, Tensor]:
         model, steps, layout = self.model, self.steps, self.layout

@@ -10,6 +10,7 @@ from torch.nn.functional import pad
 from pgo2_lightning.data.spaces import DiscreteActions
 from pgo2_lightning.data.transitions import Transitions
 from pgo2_lightning.dynamics.ensemble import Ensemble
+from pgo2_lightning.dynamics.networks import rms
 from pgo2_lightning.dynamics.simulator import Act, Simulator
 from pgo2_lightning.evaluation.modelled import roll_out
 from pgo2_lightning.policies.batch import Batch
@@ -20,7 +21,7 @@ from pgo2_lightning.queries.entries import Columns
 
 _VISIBLE = 0.02  # in typical steps, or in the rewards' spread: anything less is no change
 _WILD = 6.0  # times the other queries' errors
-_MOST_SLIPS = 0.1  # of the queries; more outliers than that show something unmodelled
+_MOST_OUTLIERS = 0.1  # of the queries; more outliers than that show something unmodelled
 _NUDGE = 0.05
 MOST_FINDINGS = 8
 
@@ -43,23 +44,25 @@ class Names(NamedTuple):
         return cls(columns.observation_names, actions)
 
 
-def without_slips(fit: Callable[[Batch], Corrected], queries: Batch) -> tuple[Corrected, list[int]]:
+def without_outliers(
+    fit: Callable[[Batch], Corrected], queries: Batch
+) -> tuple[Corrected, list[int]]:
     """The model as the sound queries correct it, and the suspects' places."""
     corrected = fit(queries)
     cells = _outliers(corrected)
     cells = pad(cells, (0, 0, len(queries) - len(cells), 0))
-    wild, reach = cells.any(1), corrected.layout.lags + 1
+    wild, span = cells.any(1), corrected.layout.lags + 1
     numbers, readings, rewards = (
         rows.nonzero()[:, 0].tolist() for rows in (wild, cells[:, :-1].any(1), cells[:, -1])
     )
-    most = min(_MOST_SLIPS * len(queries) + reach + 1, len(queries) - 1)
+    most = min(_MOST_OUTLIERS * len(queries) + span + 1, len(queries) - 1)
     if len(rewards) > most:
         corrected.misfit = max(corrected.misfit, 1.0)
         return corrected, rewards
     if not numbers or len(numbers) > most:
         return corrected, []
     # A wrong reading also spoils the next queries, which begin with it or have it as history.
-    suspects = [n for n in numbers if not any(0 < n - other <= reach for other in readings)]
+    suspects = [n for n in numbers if not any(0 < n - other <= span for other in readings)]
     return fit(queries[(~wild).nonzero()[:, 0]]), suspects
 
 
@@ -67,7 +70,7 @@ def _outliers(corrected: Corrected) -> Tensor:
     """Whether each column of each query lies beyond what the others, or the log, would allow."""
     left, model = corrected.left.abs(), corrected.model
     typical = left.quantile(0.75, 0, interpolation="lower")
-    limit = (_WILD * typical).maximum(2 * corrected.usual.abs().amax(0)).clamp(min=10 * _VISIBLE)
+    limit = (_WILD * typical).maximum(2 * corrected.held_out.abs().amax(0)).clamp(min=10 * _VISIBLE)
     blind = corrected.steps.age[:, None] < model.layout.lags
     return left > limit + blind * _WILD * pad(model.unaided, (0, 1))
 
@@ -75,7 +78,7 @@ def _outliers(corrected: Corrected) -> Tensor:
 def changed_columns(corrected: Corrected, logged: Simulator) -> Tensor:
     """Where the correction is larger than the log's model would be wrong by; the reward is last."""
     model, steps = corrected.model, corrected.steps
-    spread = corrected.usual.square().mean(0)
+    spread = corrected.held_out.square().mean(0)
     faults = torch.cat([2 * model.misfit.square(), spread[-1:] / 4])
     faults = faults + (corrected.left.square().quantile(0.75, 0) - 2 * spread).relu()
     bends = torch.cat([model.nonlinear, model.reward.network.scale / corrected.unit]).square()
@@ -99,7 +102,7 @@ def findings(corrected: Corrected, changed: Tensor, units: Units, names: Names) 
     for place in sizes.flatten().argsort(descending=True)[: int((sizes > 0).sum())].tolist():
         cause, column = divmod(place, layout.modelled)
         before, after = old[cause, :, :, column], new[cause, :, :, column]
-        if before.square().mean().sqrt() > sizes[cause, column] / 10:
+        if rms(before) > sizes[cause, column] / 10:
             share = float(((before * after).sum(1) / before.square().sum(1)).median())
             found.append(f"{causes[cause]} has {share:.2f} of its old effect on {columns[column]}.")
         else:
@@ -111,7 +114,7 @@ def findings(corrected: Corrected, changed: Tensor, units: Units, names: Names) 
             continue
         fitted = corrected.fitted.median(0).values[:, column] * scales[column]
         name = f"The next {columns[column]}" if column < layout.modelled else "The reward"
-        mean, size = float(fitted.mean()), float(fitted.square().mean().sqrt())
+        mean, size = float(fitted.mean()), float(rms(fitted))
         if abs(mean) > size / 2:
             way = "higher" if mean > 0 else "lower"
             found.append(f"{name} is about {abs(mean):.3g} {way} than the log would predict.")
@@ -121,9 +124,9 @@ def findings(corrected: Corrected, changed: Tensor, units: Units, names: Names) 
 
 
 def changed_endings(corrected: Corrected) -> list[str]:
-    """One surprise may be a slip; two are a finding."""
-    surprises = corrected.surprising_ends.mean(0)
-    ways = {"ended an episode": surprises > 0.5, "did not end an episode": surprises < -0.5}
+    """One unexpected ending may be a wrong entry; two are a finding."""
+    errors = corrected.ending_errors.mean(0)
+    ways = {"ended an episode": errors > 0.5, "did not end an episode": errors < -0.5}
     return [
         f"{int(which.sum())} queries {way}, against what the log would predict."
         for way, which in ways.items()

@@ -41,7 +41,7 @@ class Targets:
     held: Answers  # where the offline policy should stay as it is
     check: Answers  # logged states, with what the adapted policy should do there
     objection: str | None = None  # why they should not be trusted, if so
-    figures: dict[str, float] = field(default_factory=dict)
+    metrics: dict[str, float] = field(default_factory=dict)
 
     @classmethod
     def beside_log(

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, mse_loss, one_hot
 
+from pgo2_lightning.dynamics.networks import descend, rms
 from pgo2_lightning.dynamics.simulator import Act, Simulator
 from pgo2_lightning.evaluation.modelled import Rollout, roll_out, states_for
 from pgo2_lightning.policies.concave import ConcavePolicy
@@ -20,7 +21,7 @@ _RESTART = 0.3  # the chance that a rollout begins afresh, and does not go on fr
 _LAMBDA, _TRACKING = 0.95, 0.3
 _RATE, _ROWS, _CRITIC_UPDATES = 3e-3, 384, 3
 _EXPLORATION = 0.15
-_USUAL_GRADIENT = 0.9  # the quantile at which each action's gradient is clipped
+_CLIPPED = 0.9  # the quantile at which each action's gradient is clipped
 _FARTHEST_ACTION, _FARTHEST_LOGIT, _SATURATION = 1.2, 3.0, 0.05
 _Q_SPREAD = 0.3  # of the actions about μ's to which Q is fitted
 _Q_SAY = 2e-3  # how far Q typically moves an action from μ's
@@ -72,19 +73,13 @@ class ActorCritic:
 
     def imitate(self, contexts: Tensor, actions: Tensor, progress: float) -> Tensor:
         """One update of μ toward those actions."""
-        self.actor_adam.param_groups[0]["lr"] = _RATE * min(1 - progress, 15 * progress)
         rows = torch.randint(len(contexts), (_ROWS,), generator=self.generator)
         outputs = self._outputs(contexts[rows])
         loss = (cross_entropy if self.units.discrete else mse_loss)(outputs, actions[rows])
-        self.actor_adam.zero_grad()
-        loss.backward()
-        self.actor_adam.step()
-        return loss.detach()
+        return descend(self.actor_adam, loss, _rate(progress))
 
     def improve(self, progress: float) -> Tensor:
         """One update of the actor and the critic. `progress` runs from 0 to 1."""
-        self.actor_adam.param_groups[0]["lr"] = _RATE * min(1 - progress, 15 * progress)
-        self.critic_adam.param_groups[0]["lr"] = _RATE * max(1 - progress, 0.1)
         outputs: list[Tensor] = []
 
         def explore(contexts: Tensor) -> Tensor:
@@ -95,19 +90,21 @@ class ActorCritic:
         returns = self._returns(rollout)
         gradients = torch.cat(torch.autograd.grad(returns[:, 0].sum(), outputs))
         contexts = rollout.contexts.detach()
-        self._update_actor(contexts[:, :-1].transpose(0, 1).flatten(0, 2), gradients)
-        self._update_critic(contexts[:, :-1], returns.detach(), rollout.reached().detach())
+        loss = self._actor_loss(contexts[:, :-1].transpose(0, 1).flatten(0, 2), gradients)
+        descend(self.actor_adam, loss, _rate(progress))
+        self._update_critic(rollout, returns.detach(), _RATE * max(1 - progress, 0.1))
         going = (1 - rollout.endings.detach()).prod(1) * (1 - _RESTART)
         going = torch.rand(going.shape, generator=self.generator) < going
         self.contexts = torch.where(going[..., None], contexts[:, -1], self._starts())
         return -returns.detach().mean()
 
     def fit_q(self, progress: float) -> Tensor:
-        """One update of Q toward the model's returns about μ, and of the pull that holds to μ."""
-        self.q_adam.param_groups[0]["lr"] = _RATE * min(1 - progress, 15 * progress)
+        """One update of Q toward the model's returns about μ, and of its regularisation."""
         contexts = torch.cat([self.contexts, self._starts()], 1)
         with torch.no_grad():
-            rollout = self._roll_out(self._varied, contexts, 1)
+            rollout = self._roll_out(
+                lambda x: self._sampled(x, self.act(x), _Q_SPREAD), contexts, 1
+            )
             returns = self._returns(rollout).flatten()
         objective = self.policy.objective(states_for(self.policy, contexts.flatten(0, 1)))
         loss = mse_loss(objective.q(rollout.actions.flatten(0, 2)[:, None]).flatten(), returns)
@@ -115,12 +112,10 @@ class ActorCritic:
             if self.units.discrete:
                 slope = objective.q(self.network.every_action()).std(1, correction=0).mean()
             else:
-                slope = objective.value_and_gradient(objective.prior)[1].square().mean().sqrt()
-        self.q_adam.zero_grad()
-        loss.backward(inputs=self.q_adam.param_groups[0]["params"])
-        self.q_adam.step()
+                slope = rms(objective.value_and_gradient(objective.prior)[1])
+        loss = descend(self.q_adam, loss, _rate(progress))
         self.network.pull.copy_(slope / (2 * _Q_SAY) + 1e-6)
-        return loss.detach()
+        return loss
 
     def _roll_out(self, act: Act, starts: Tensor, steps: int) -> Rollout:
         noises = self.simulator.noise(self.generator, steps, *starts.shape[:2])
@@ -139,9 +134,6 @@ class ActorCritic:
         actions = actions.clamp(-1, 1) + 0.1 * (actions.abs() > 1) * (actions - actions.detach())
         return self.simulator.admitted(contexts, actions)
 
-    def _varied(self, contexts: Tensor) -> Tensor:
-        return self._sampled(contexts, self.act(contexts), _Q_SPREAD)
-
     def _returns(self, rollout: Rollout) -> Tensor:
         """λ-returns of the pessimistic reward, in the critic's units."""
         scale = self.units.value
@@ -156,27 +148,20 @@ class ActorCritic:
             returns.append(now.addcmul(share, returns[-1]))
         return torch.stack(returns[:0:-1], 1)
 
-    def _update_actor(self, contexts: Tensor, gradients: Tensor) -> None:
+    def _actor_loss(self, contexts: Tensor, gradients: Tensor) -> Tensor:
         """Near an unstable point a few gradients are huge, and would drown the rest."""
         sizes = gradients.norm(dim=-1, keepdim=True)
-        gradients = (
-            gradients / sizes.clamp(min=sizes.quantile(_USUAL_GRADIENT) + 1e-20)
-        ).nan_to_num()
+        gradients = (gradients / sizes.clamp(min=sizes.quantile(_CLIPPED) + 1e-20)).nan_to_num()
         outputs = self._outputs(contexts)
         excess = outputs.abs() - (_FARTHEST_LOGIT if self.units.discrete else _FARTHEST_ACTION)
-        self.actor_adam.zero_grad()
-        loss = (_SATURATION * excess.relu().square() - outputs * gradients).sum(-1).mean()
-        loss.backward(inputs=self.actor_adam.param_groups[0]["params"])
-        self.actor_adam.step()
+        return (_SATURATION * excess.relu().square() - outputs * gradients).sum(-1).mean()
 
-    def _update_critic(self, contexts: Tensor, returns: Tensor, weights: Tensor) -> None:
-        contexts, returns, weights = contexts.flatten(0, 2), returns.flatten(), weights.flatten()
-        shape = _CRITIC_UPDATES, _ROWS
-        for rows in torch.randint(len(returns), shape, generator=self.generator):
-            self.critic_adam.zero_grad()
+    def _update_critic(self, rollout: Rollout, returns: Tensor, rate: float) -> None:
+        contexts = rollout.contexts.detach()[:, :-1].flatten(0, 2)
+        returns, weights = returns.flatten(), rollout.reached().detach().flatten()
+        for rows in torch.randint(len(returns), (_CRITIC_UPDATES, _ROWS), generator=self.generator):
             errors = self.critic(contexts[rows])[:, 0] - returns[rows]
-            (weights[rows] * errors.square()).mean().backward()
-            self.critic_adam.step()
+            descend(self.critic_adam, (weights[rows] * errors.square()).mean(), rate)
         with torch.no_grad():
             for old, new in zip(self.target.parameters(), self.critic.parameters(), strict=True):
                 old.lerp_(new, _TRACKING)
@@ -186,3 +171,7 @@ class ActorCritic:
         drawn = [p[torch.randint(len(p), shape, generator=self.generator)] for p in self.pools]
         choice = torch.randint(len(drawn), (1, *shape, 1), generator=self.generator)
         return torch.stack(drawn).take_along_dim(choice, 0)[0]
+
+
+def _rate(progress: float) -> float:
+    return _RATE * min(1 - progress, 15 * progress)

@@ -13,8 +13,8 @@ from pgo2_lightning.queries.correction import MOST_QUERIES
 _STRETCHES = 16
 _BLOCK, _AT_ONCE = 32, 8192  # rows
 _FINEST = 0.01  # in typical steps, or in the rewards' spread
-# A block's median error counts for a change by its log ratio to the usual one, less an allowance,
-# and up to a cap. So a short upset cannot outweigh the sound days after it.
+# A block's median error counts for a change by its log ratio to the held-out one, less an
+# allowance, and up to a cap. So a short upset cannot outweigh the sound days after it.
 _ALLOWANCE, _CAP, _ENOUGH = 0.2, 0.3, 1.5
 
 
@@ -45,8 +45,8 @@ def _change_point(simulator: Simulator, steps: Steps) -> int | None:
         return None
     errors = torch.cat([_errors(simulator, steps[part]) for part in usable.split(_AT_ONCE)])
     units = torch.cat([torch.ones(model.layout.modelled), model.reward_spread[None]])
-    usual = model.residuals.abs().median(0).values + _FINEST * units
-    ratios = errors.abs().unflatten(0, (-1, _BLOCK)).median(1).values / usual
+    held_out = model.residuals.abs().median(0).values + _FINEST * units
+    ratios = errors.abs().unflatten(0, (-1, _BLOCK)).median(1).values / held_out
     sums = (ratios.log() - _ALLOWANCE).clamp(-_CAP, _CAP).flip(0).cumsum(0).flip(0).amax(1)
     block = int(sums.argmax())
     return None if sums[block] < _ENOUGH else int(usable[block * _BLOCK]) if block else 0
@@ -55,7 +55,6 @@ def _change_point(simulator: Simulator, steps: Steps) -> int | None:
 @torch.no_grad()
 def _errors(simulator: Simulator, steps: Steps) -> Tensor:
     model = simulator.model
-    changes = model.change(model.each(steps.contexts), model.each(steps.actions)).mean(0)
-    rewards = steps.rewards - model.reward(model.each(model.transitions_of(steps))).mean(0)
-    missed = steps.changes - simulator.bounded(steps.contexts, changes)
+    missed = steps.changes - simulator.bounded(steps.contexts, model.mean_change(steps))
+    rewards = model.reward_misses(steps)
     return torch.cat([missed, rewards[:, None] * (simulator.rules.formula is None)], 1)

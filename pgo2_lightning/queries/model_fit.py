@@ -5,12 +5,10 @@ import copy
 import torch
 from torch import Tensor
 
-from pgo2_lightning import ranks
-from pgo2_lightning.dynamics.simulator import Act, Simulator
+from pgo2_lightning.dynamics.simulator import Simulator
 from pgo2_lightning.dynamics.steps import Steps
-from pgo2_lightning.evaluation.modelled import acting
 from pgo2_lightning.policies.concave import ConcavePolicy
-from pgo2_lightning.queries.acceptance import Comparison, Trials
+from pgo2_lightning.queries.acceptance import Comparison, Trials, acting_on_cpu
 from pgo2_lightning.queries.correction import Corrected
 from pgo2_lightning.queries.final_fit import FinalFit
 from pgo2_lightning.queries.improvement import ActorCritic
@@ -93,7 +91,7 @@ class ModelFit(FinalFit):
         self.best = -torch.inf, copy.deepcopy(learner.policy.state_dict())
         self.contexts = torch.cat([pool[:: len(pool) // _IMITATED + 1] for pool in pools])
         with torch.no_grad():
-            self.actions = self._acting(offline)(self.contexts)
+            self.actions = acting_on_cpu(offline, trials.simulator)(self.contexts)
 
     def step(self, step: int) -> Tensor:
         done, learner = step + 1, self.learner
@@ -115,11 +113,7 @@ class ModelFit(FinalFit):
         return loss
 
     def compared_with(self, current: ConcavePolicy) -> Comparison:
-        trials = (self.trials.of(self._acting(policy)) for policy in (self.learner.policy, current))
-        return ranks.gather(self.trials.compare(*trials))[0]  # machines may round differently
-
-    def _acting(self, policy: ConcavePolicy) -> Act:
-        return acting(copy.deepcopy(policy).cpu(), self.trials.simulator)
+        return self.trials.compare(self.learner.policy, current)
 
     def _checkpoint(self) -> None:
         trial = self.trials.of(self.learner.act)

@@ -2,7 +2,6 @@
 
 import copy
 from dataclasses import replace
-from functools import cached_property
 
 import numpy as np
 from torch import Tensor
@@ -13,8 +12,6 @@ from pgo2_lightning.data.transitions import Transitions
 from pgo2_lightning.dynamics.ensemble import Ensemble
 from pgo2_lightning.dynamics.simulator import Simulator
 from pgo2_lightning.dynamics.steps import Steps
-from pgo2_lightning.dynamics.trend import Trend
-from pgo2_lightning.evaluation.modelled import acting
 from pgo2_lightning.policies.batch import Batch
 from pgo2_lightning.policies.concave import ConcavePolicy
 from pgo2_lightning.queries import diagnosis
@@ -23,6 +20,7 @@ from pgo2_lightning.queries.acceptance import (
     Comparison,
     Diagnosis,
     Verdict,
+    acting_on_cpu,
     check_on_log,
 )
 from pgo2_lightning.queries.afterstates import AfterstatePlanner
@@ -61,17 +59,12 @@ class ModelPlanner(Planner):
         self.modelling, self.evidence = modelling, Evidence()
         self.proposed = self.queries  # and those whose results are not yet known
         self.outside: list[bool] = []  # of the log, for each query
-        parts = offline, config, seed, log, support, lambda: self.trend
-        self.afterstates = AfterstatePlanner(*parts)
-        self.routes = RoutePlanner(*parts, lambda: self.afterstates.suited)
+        parts = offline, config, log, support, modelling
+        self.afterstates, self.routes = AfterstatePlanner(*parts), RoutePlanner(*parts)
 
     @property
     def model(self) -> Ensemble:
         return self.modelling.ensemble
-
-    @cached_property
-    def trend(self) -> Trend:
-        return copy.deepcopy(self.model.trend).to(self.log.states.device)
 
     def visit(self, observation: np.ndarray) -> None:
         self.routes.visit(self.offline.units.state_of(observation))
@@ -99,7 +92,7 @@ class ModelPlanner(Planner):
         self, observation: np.ndarray, action: Tensor, others: Tensor
     ) -> tuple[Tensor, bool]:
         simulator = self.modelling.present(self.evidence)
-        policy = acting(copy.deepcopy(self.offline).cpu(), simulator)
+        policy = acting_on_cpu(self.offline, simulator)
         generator = stream(self.seed, "shield", len(self.queries))
         horizon, now = self.modelling.config.horizon, self._now(observation)
         shield = Shield(simulator, policy, now, horizon, generator)
@@ -108,9 +101,8 @@ class ModelPlanner(Planner):
 
     def _now(self, observation: np.ndarray) -> Steps:
         layout = self.model.layout.deepened(self.modelling.rules.lags)
-        return layout.steps(self.evidence.up_to(observation, self.modelling.units, layout.lags))[
-            -1:
-        ]
+        rows = self.evidence.up_to(observation, self.modelling.units, layout.lags)
+        return layout.steps(rows)[-1:]
 
     def worth_asking(self, observation: np.ndarray, allowed: np.ndarray) -> np.ndarray:
         state, every = self.offline.units.state_of(observation), self.offline.network.every_action()
@@ -149,13 +141,13 @@ class ModelPlanner(Planner):
 
         def in_model() -> Candidate | None:
             if not (found.changed or new_limits) and self.config.guard and current is self.offline:
-                figures = {"misfit": corrected.misfit}
+                metrics = {"misfit": corrected.misfit}
                 if corrected.distrust >= 1:
                     reason = f"no change can be made out, and {_too_rough(corrected)}"
-                    return policy, Verdict(False, reason, figures)
+                    return policy, Verdict(False, reason, metrics)
                 if self.modelling.policy_steps and not began_outside:
                     reason = "the system shows nothing that the log did not, so the policy stands"
-                    return policy, Verdict(False, reason, figures)
+                    return policy, Verdict(False, reason, metrics)
             return self._improve(corrected, policy, current, run, began_outside)
 
         def on_trend() -> Candidate | None:
@@ -184,8 +176,8 @@ class ModelPlanner(Planner):
                 break
         reason = ", and ".join(verdict.reason for verdict in declined)
         gain = next((verdict.gain for verdict in declined if verdict.gain), None)
-        figures = {name: x for verdict in declined for name, x in verdict.figures.items()}
-        return policy, Verdict(False, reason, figures, gain, found)
+        metrics = {name: x for verdict in declined for name, x in verdict.figures.items()}
+        return policy, Verdict(False, reason, metrics, gain, found)
 
     def _diagnose(self, policy: ConcavePolicy) -> tuple[Corrected, Diagnosis, bool]:
         """Last comes whether most of the episodes began outside the log."""
@@ -199,7 +191,7 @@ class ModelPlanner(Planner):
         unexplained = corrected.distrust >= 1 and corrected.misfit > corrected.model.misfit.max()
         found = Diagnosis(bool(findings) or (None if unexplained else False), findings)
         if self.evidence.speaking:
-            offline = acting(copy.deepcopy(self.offline).cpu(), corrected)
+            offline = acting_on_cpu(self.offline, corrected)
             cost = diagnosis.cost_of_queries(corrected, offline) if corrected.distrust < 1 else None
             found = replace(found, suspects=suspects, cost=cost)
         firsts = corrected.steps.contexts[corrected.steps.age == 0, : corrected.layout.states]
@@ -219,14 +211,14 @@ class ModelPlanner(Planner):
     ) -> Candidate:
         parts = simulator, self.modelling, policy, self.offline, self.config.fit_steps
         run(fit := fit_in(*parts, began_outside=began_outside))
-        figures = {"misfit": simulator.misfit}
+        metrics = {"misfit": simulator.misfit}
         if not fit.policy.is_finite():
-            return policy, Verdict(False, "the update diverged", figures)
+            return policy, Verdict(False, "the update diverged", metrics)
         compared = fit.compared_with(current)
         if self.modelling.limits.on_observations:
-            figures["breaches"] = compared.breaches if compared.passes() else compared.old_breaches
+            metrics["breaches"] = compared.breaches if compared.passes() else compared.old_breaches
         reason = _judgement(compared, len(fit.trials.noises), simulator)
-        return fit.policy, Verdict(compared.passes(), reason, figures, compared.gain)
+        return fit.policy, Verdict(compared.passes(), reason, metrics, compared.gain)
 
 
 def _judgement(compared: Comparison, steps: int, simulator: Simulator) -> str:

@@ -20,7 +20,7 @@ from pgo2_lightning.errors import UserError
 from pgo2_lightning.policies.batch import Batch
 from pgo2_lightning.policies.policy import Policy
 from pgo2_lightning.queries.correction import Corrected, Embedding, too_wide
-from pgo2_lightning.queries.diagnosis import without_slips
+from pgo2_lightning.queries.diagnosis import without_outliers
 from pgo2_lightning.queries.evidence import Evidence
 from pgo2_lightning.seeding import stream
 
@@ -112,6 +112,6 @@ class Modelling:
             generator = stream(self.seed, "correction")
             return Corrected(self.ensemble, self.rules, self.rows, rows, generator, embed)
 
-        corrected, suspects = without_slips(fit, rows)
+        corrected, suspects = without_outliers(fit, rows)
         corrected.misfit = ranks.gather(corrected.misfit)[0]
         return corrected, sorted(int(rows.rows[place]) for place in suspects)

@@ -9,15 +9,14 @@ from torch.nn.functional import cross_entropy, mse_loss
 
 from pgo2_lightning import ranks
 from pgo2_lightning.data.episodes import episode_starts
+from pgo2_lightning.dynamics.networks import descend
 from pgo2_lightning.dynamics.simulator import MOST_DISTRUST
-from pgo2_lightning.dynamics.table import values_under
-from pgo2_lightning.evaluation.modelled import acting
 from pgo2_lightning.policies.concave import ConcavePolicy
 from pgo2_lightning.policies.units import discounted_returns
-from pgo2_lightning.queries.acceptance import Trial
 from pgo2_lightning.queries.final_fit import Run
 from pgo2_lightning.queries.model_fit import fit_in, trials_in
 from pgo2_lightning.queries.modelling import Modelling
+from pgo2_lightning.queries.table_values import actions_of, values_under
 from pgo2_lightning.seeding import stream
 
 # The least misfit at which an untrusted model is taken. Any less lets a policy through walls.
@@ -48,11 +47,8 @@ def _weighed_in_ensemble(
     trusted, lags = simulator.distrust < 1, simulator.layout.lags
     trials = trials_in(simulator, simulator.wide.steps(modelling.rows), modelling.seed)
 
-    def trial(policy: ConcavePolicy) -> Trial:
-        return trials.of(acting(copy.deepcopy(policy).cpu(), simulator))
-
     if simulator.distrust < MOST_DISTRUST or modelling.limits.on_observations:
-        own = modelling.simulator()
+        own = copy.copy(simulator)  # which the fit may give an anchor
         own.misfit = own.misfit if trusted else max(own.misfit, _ROUGH)
         run(fit := fit_in(own, modelling, policy, policy, steps))
         compared = fit.compared_with(policy)
@@ -63,18 +59,17 @@ def _weighed_in_ensemble(
         policy = fit.policy if better else policy
         earned = compared.old_return + better * compared.gain.value
     else:
-        earned = ranks.gather(float(trial(policy).returns.mean()))[0]
+        earned = ranks.gather(float(trials.of_policy(policy).returns.mean()))[0]
 
     lasting = (1 - log.terminated.mean()) ** np.arange(len(trials.noises))
     below = bool(earned < log.rewards.mean() * lasting.sum())
     report |= {"below_log": below and trusted, "cloned": False}
     if below:
-        compared = trials.compare(trial(clone := clone_of(modelling, policy)), trial(policy))
-        if ranks.gather(compared.passes(0 if trusted else 1))[0]:
+        if trials.compare(clone := clone_of(modelling, policy), policy).passes(0 if trusted else 1):
             report |= {"below_log": True, "cloned": True, "improved": False}
             return clone
     elif trusted and lags and not modelling.history:
-        run(fit := fit_in(modelling.simulator(), modelling, policy, policy, steps // 2 + 1, lags))
+        run(fit := fit_in(simulator, modelling, policy, policy, steps // 2 + 1, lags))
         report["history_gain"] = fit.compared_with(policy).gain._asdict()
     return policy
 
@@ -85,8 +80,8 @@ def _weighed_in_table(modelling: Modelling, policy: ConcavePolicy, report: Repor
     starts, gamma = episode_starts(log), units.value.gamma
 
     def value(policy: ConcavePolicy) -> float:
-        actions = units.action_of(policy.controller().step(table.states)).argmax(1).numpy()
-        return float(values_under(table, actions, gamma)[table.row_states[starts]].mean())
+        values = values_under(table, actions_of(policy, table.states), gamma)
+        return float(values[table.row_states[starts]].mean())
 
     own, logged = value(policy), float(discounted_returns(log, gamma)[starts].mean())
     below = own < logged - 0.01 * units.value.scale
@@ -105,13 +100,9 @@ def clone_of(modelling: Modelling, policy: ConcavePolicy) -> ConcavePolicy:
     optimizer = torch.optim.Adam(clone.prior_parameters(), fused=True)
     loss = cross_entropy if clone.units.discrete else mse_loss
     steps, generator = min(_CLONE_STEPS, len(rows) // 10 + 100), stream(modelling.seed, "clone")
-    for step, batch in enumerate(
-        torch.randint(len(rows), (steps, _CLONE_ROWS), generator=generator)
-    ):
-        optimizer.param_groups[0]["lr"] = _CLONE_RATE * (1 - step / steps)
-        optimizer.zero_grad()
+    batches = torch.randint(len(rows), (steps, _CLONE_ROWS), generator=generator)
+    for step, batch in enumerate(batches):
         missed = loss(clone.prior_outputs(states[batch]), rows.actions[batch])
-        missed.backward(inputs=clone.prior_parameters())
-        optimizer.step()
+        descend(optimizer, missed, _CLONE_RATE * (1 - step / steps))
     clone.network.pull.fill_(_CLONE_PULL)
     return clone

@@ -71,6 +71,6 @@ class Planner:
         elif objection is None or not self.config.guard:
             run(fit := DistillationFit(policy, self.config, self.seed, targets))
             return fit.policy, check_on_log(
-                fit.policy, self.offline, targets.check, targets.figures
+                fit.policy, self.offline, targets.check, targets.metrics
             )
-        return policy, Verdict(False, objection, targets.figures)
+        return policy, Verdict(False, objection, targets.metrics)

@@ -102,13 +102,13 @@ class _Chains:
         sizes = _products(self.own.square(), self.shared.square(), precisions[:, None])[:, 0]
         weighted = precisions[:, None] * torch.cat([self.columns, self.targets[:, None]], 1)
         products = _products(self.own, self.shared, weighted)
-        crossed, pulls = products[:, :-1], products[:, -1]
+        crossed, moments = products[:, :-1], products[:, -1]
         for slot in range(count):
             self.slots[:, slot], crossed[:, slot] = 0, 0
-            lower, explained = self._factored(crossed, pulls)
+            lower, explained = self._factored(crossed, moments)
             links = torch.linalg.solve_triangular(lower, crossed, upper=False)
             left = (sizes - links.square().sum(1)).clamp(min=0) + _SLAB**-2
-            gain = (pulls - (explained.mT @ links)[:, 0]).square() / left
+            gain = (moments - (explained.mT @ links)[:, 0]).square() / left
             scores = self.odds + (gain - (left * _SLAB**2).log()) / 2
             scores[:, 1:] = scores.scatter(1, self.slots, -torch.inf)[:, 1:]
             chosen = torch.multinomial(scores.softmax(1), 1, generator=self.generator)
@@ -118,7 +118,7 @@ class _Chains:
                 self.columns[:, slot] = self._draw_of(chosen, sizes.new_ones(members, 1)).fitted
                 weighted = precisions[:, None] * self.columns[:, slot, None]
                 crossed[:, slot] = _products(self.own, self.shared, weighted)[:, 0]
-        lower, explained = self._factored(crossed, pulls)
+        lower, explained = self._factored(crossed, moments)
         explained = explained + torch.randn(explained.shape, generator=self.generator)
         weights = torch.linalg.solve_triangular(lower.mT, explained, upper=True)[..., 0]
         occam = (_SLAB * lower.diagonal(dim1=1, dim2=2)).log() + (weights / _SLAB) ** 2 / 2
@@ -132,13 +132,13 @@ class _Chains:
         for slot, terms in enumerate(self.slots.split(1, 1)):
             self.columns[:, slot] = self._draw_of(terms, ones).fitted
 
-    def _factored(self, crossed: Tensor, pulls: Tensor) -> tuple[Tensor, Tensor]:
-        """L, with LLᵀ the precision of the slots' weights; and L⁻¹ of their pull."""
+    def _factored(self, crossed: Tensor, moments: Tensor) -> tuple[Tensor, Tensor]:
+        """L, with LLᵀ the precision of the slots' weights; and L⁻¹Xᵀy."""
         gram = crossed.take_along_dim(self.slots[:, None], 2)
         prior = _SLAB**-2 + 1e-11 * gram.diagonal(dim1=1, dim2=2)
         lower = torch.linalg.cholesky(gram + prior.diag_embed())
-        pull = pulls.gather(1, self.slots)[..., None]
-        return lower, torch.linalg.solve_triangular(lower, pull, upper=False)
+        moment = moments.gather(1, self.slots)[..., None]
+        return lower, torch.linalg.solve_triangular(lower, moment, upper=False)
 
     def _draw_of(self, terms: Tensor, weights: Tensor) -> Draw:
         every = weights.new_zeros(len(terms), len(self.odds)).scatter(1, terms, weights)[:, 1:]

@@ -1,19 +1,15 @@
 """For a start far from the log: find a way back, prove it, and teach it to the states around."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 
 import torch
 from torch import Tensor
 
-from pgo2_lightning.dynamics.trend import Trend
 from pgo2_lightning.policies.batch import Batch
-from pgo2_lightning.policies.concave import ConcavePolicy
-from pgo2_lightning.queries.config import OnlineConfig
 from pgo2_lightning.queries.distillation import Answers, Targets
 from pgo2_lightning.queries.routes import Goals, Plan, plan
-from pgo2_lightning.queries.support import Support
+from pgo2_lightning.queries.trend_planner import TrendPlanner
 from pgo2_lightning.seeding import stream
 
 _FAR = 8.0  # steps from the log; from nearer, the offline policy finds its own way
@@ -24,31 +20,14 @@ _GOALS, _ENTRY = 4096, 24
 _AROUND = 3000
 
 
-class RoutePlanner:
+class RoutePlanner(TrendPlanner):
     """It steers by the model's trend, until one way back is proved."""
 
+    queries: Batch
     start: Tensor | None = None  # far from the log
     trail: tuple[int, ...] = ()  # the queries since then
     estimates: tuple[float, ...] = ()  # of the steps left, since the goals last changed
     arrived = False
-
-    def __init__(
-        self,
-        offline: ConcavePolicy,
-        config: OnlineConfig,
-        seed: int,
-        log: Batch,
-        support: Support,
-        trend: Callable[[], Trend],
-        pays_at_once: Callable[[], bool],
-    ) -> None:
-        self.offline, self.config, self.seed = offline, config, seed
-        self.log, self.queries, self.support = log, log[:0], support
-        self._trend, self._pays_at_once = trend, pays_at_once
-
-    @property
-    def trend(self) -> Trend:
-        return self._trend()
 
     @cached_property
     def open(self) -> Tensor:
@@ -87,11 +66,11 @@ class RoutePlanner:
         """None unless the system has begun far from the log."""
         if self.start is None:
             return None
-        generator = stream(self.seed, "route")
+        generator = stream(self.modelling.seed, "route")
         taught = self._route_answers(self.start, generator)
         targets = Targets.beside_log(taught, self.offline, self.log, generator)
-        figures = {"route_steps": float(len(self.trail))}
-        return replace(targets, objection=self._objection(), figures=figures)
+        metrics = {"route_steps": float(len(self.trail))}
+        return replace(targets, objection=self._objection(), metrics=metrics)
 
     def _objection(self) -> str | None:
         if not self.arrived:
@@ -154,14 +133,15 @@ class RoutePlanner:
         return float(self.trend.distances(end, state)) < _SAME
 
     def _is_predictable(self) -> bool:
-        walked = self.queries[torch.tensor(self.trail, dtype=torch.int64)]
-        return len(walked) < _PATIENCE or self.trend.hit_rate(walked) > _LEAST_HITS
+        if len(self.trail) < _PATIENCE:
+            return True
+        return self.trend.hit_rate(self.queries[torch.tensor(self.trail)]) > _LEAST_HITS
 
     def _is_lost(self, state: Tensor) -> bool:
         if not self.config.routes or self.offline.units.discrete or self.support.covers(state):
             return False
         far = bool(self.trend.reliable) and float(self._to_log(state)) > _FAR
-        return far and not self._pays_at_once()
+        return far and not self.one_step_suffices
 
     def _to_log(self, states: Tensor) -> Tensor:
         logged = self.support.states

@@ -23,7 +23,7 @@ class Support:
         self.rows = torch.randperm(len(states), generator=stream(seed, "support"))[:_REFERENCE_ROWS]
         self.states = states[self.rows.to(states.device)]
         among = state_distances(self.states[:_PROBES], self.states)
-        self.usual = among.fill_diagonal_(torch.inf).amin(1).nan_to_num(posinf=0.0)
+        self.spacings = among.fill_diagonal_(torch.inf).amin(1).nan_to_num(posinf=0.0)
 
     def nearest(self, state: Tensor) -> tuple[int, float]:
         """The nearest logged row's index, and its distance."""
@@ -32,7 +32,7 @@ class Support:
 
     def unusualness(self, state: Tensor) -> float:
         """The share of logged states that have a nearer neighbour in the log than this one has."""
-        return float((self.usual < self.nearest(state)[1]).float().mean())
+        return float((self.spacings < self.nearest(state)[1]).float().mean())
 
     def covers(self, state: Tensor) -> bool:
         return self.unusualness(state) < 0.99

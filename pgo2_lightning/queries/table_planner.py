@@ -16,8 +16,8 @@ from pgo2_lightning.queries.diagnosis import MOST_FINDINGS, Names
 from pgo2_lightning.queries.final_fit import Run
 from pgo2_lightning.queries.journal import Query
 from pgo2_lightning.queries.planner import Candidate, Planner
-from pgo2_lightning.queries.table_routes import Way, way_back
-from pgo2_lightning.queries.table_values import policy_values, table_targets
+from pgo2_lightning.queries.table_search import Way, way_back, way_to_explore
+from pgo2_lightning.queries.table_values import actions_of, policy_values, table_targets
 
 _WILD = 3.0  # times the largest logged reward, or move
 
@@ -73,16 +73,16 @@ class TablePlanner(Planner):
 
     def worth_asking(self, observation: np.ndarray, allowed: np.ndarray) -> np.ndarray:
         with self.graph.supposing(observation) as node:
-            way = self._way_back(node)
-            wanted = self.graph.worth_asking(node) if way is None else way.firsts
-        useful = np.intersect1d(allowed, np.array(wanted or [], dtype=int))
+            way = self._way_back(node) or way_to_explore(self.graph, node)[1]
+        useful = np.intersect1d(allowed, way.firsts)
         return useful if len(useful) else allowed
 
     def prefers_reset(self, start: np.ndarray, observation: np.ndarray) -> bool:
         with self.graph.supposing(start) as first, self.graph.supposing(observation) as node:
             if (way := self._way_back(node)) is not None:
                 return (self._way_back(first) or way).steps < way.steps
-            return self.graph.nearer_from(first, node)
+            (level, way), (own_level, own) = (way_to_explore(self.graph, n) for n in (first, node))
+            return (level, way.steps) < (own_level, own.steps)
 
     def adapt(
         self, policy: ConcavePolicy, current: ConcavePolicy, run: Run, new_limits: bool = False
@@ -117,9 +117,7 @@ class TablePlanner(Planner):
     def _cost(self) -> float | None:
         """None if the offline policy would have taken a step that no one has."""
         graph, total, node, expected = self.graph, 0.0, END, None
-        actions = self.offline.units.action_of(self.offline.controller().step(graph.states)).argmax(
-            1
-        )
+        actions = actions_of(self.offline, graph.states)
         for edge, reward in self.taken:
             node, expected = node if edge[0] == expected else edge[0], graph.successors[edge]
             total -= reward

@@ -2,9 +2,12 @@
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 
+from pgo2_lightning.data.table import LogTable
 from pgo2_lightning.dynamics.table import END, MOST_IMAGINED, StateGraph
 from pgo2_lightning.policies.concave import ConcavePolicy
+from pgo2_lightning.policies.policy import Policy
 from pgo2_lightning.queries.distillation import Answers, Targets
 
 # A guessed move onto a state known to exist is taken to fail this much less often than others.
@@ -41,7 +44,7 @@ def table_targets(graph: StateGraph, offline: ConcavePolicy) -> Targets:
         answers.take(torch.from_numpy(np.flatnonzero(taught))),
         held,
         check=held,
-        figures={"move_miss_rate": graph.miss_rate},
+        metrics={"move_miss_rate": graph.miss_rate},
     )
 
 
@@ -57,10 +60,27 @@ def policy_values(graph: StateGraph, policy: ConcavePolicy) -> np.ndarray:
     return np.array(values)[:, : len(graph.states), 0]
 
 
+def actions_of(policy: Policy, states: ArrayLike) -> np.ndarray:
+    """Under its limits, and counted from zero."""
+    return policy.units.action_of(policy.controller().step(states)).argmax(1).cpu().numpy()
+
+
+def values_under(table: LogTable, actions: np.ndarray, gamma: float) -> np.ndarray:
+    """Each state's value under those actions. One that the log lacks ends as badly as any can."""
+    values = np.append(np.full(len(actions), min(table.rewards.min(), 0.0) / (1 - gamma)), 0.0)
+    following, taken = np.full(len(values), END), actions[table.sources] == table.actions
+    values[table.sources[taken]] = table.rewards[taken]
+    following[table.sources[taken]] = table.successors[taken]
+    while gamma > 1e-9:  # twice as many steps each time
+        values += gamma * values[following]
+        following, gamma = following[following], gamma**2
+    return values[:-1]
+
+
 def _extend(graph: StateGraph) -> tuple[list[np.ndarray], np.ndarray, np.ndarray, np.ndarray]:
     """States, with each action's successor, reward and risk of leaving the policy stuck.
 
-    Untried actions outside the log follow their usual moves, into imagined states if need be,
+    Untried actions outside the log follow their modal moves, into imagined states if need be,
     and earn the reward of the nearest known step. With no guess the risk is 1.
     """
     states, actions = list(graph.states), range(graph.action_count)

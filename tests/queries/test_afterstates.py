@@ -88,7 +88,7 @@ def test_the_switch_turns_them_off(prompt):
 
 
 def test_positions_count_the_actions_that_lead_to_a_state(prompt):
-    moves, convert = prompt.learner().planner.trend, prompt.policy.units.state_of
+    moves, convert = prompt.learner().planner.afterstates.trend, prompt.policy.units.state_of
     (here, rest), (there, same) = (moves.positions(convert(s)) for s in ([0, 0, 1], [3, -2, 1]))
     assert (there - here)[0].tolist() == pytest.approx([3, -2], abs=0.02)
     assert same == pytest.approx(rest, abs=0.02)

@@ -7,7 +7,7 @@ import torch
 from pgo2_lightning.data.table import tabulate
 from pgo2_lightning.dynamics.table import StateGraph
 from pgo2_lightning.queries.journal import Query
-from pgo2_lightning.queries.table_routes import way_back
+from pgo2_lightning.queries.table_search import way_back
 from pgo2_lightning.queries.table_values import table_targets
 from pgo2_lightning.tasks.config import TaskConfig
 from pgo2_lightning.tasks.gridworld import GridTask
