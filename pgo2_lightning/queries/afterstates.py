@@ -5,7 +5,6 @@ the system. So a query teaches the same whether an earlier action or its own too
 """
 
 import math
-from dataclasses import replace
 from typing import NamedTuple
 
 import torch
@@ -28,6 +27,7 @@ _FOR_EACH_ACTION = 5
 _CAUTION = 1.0  # standard deviations taken off each predicted gain
 _STEPS, _FIRST_STEP, _SHRINK = 12, 0.9, 0.78
 _AROUND, _COMPARED, _CHUNK = 2048, 2048, 256
+_LOGGED = 8192, 512  # states to hold, and to check
 _ELSEWHERE, _OTHER_MOVES = 0.4, 1.0  # how far the taught states lie about the queries'
 
 
@@ -96,9 +96,9 @@ class AfterstateCorrection:
         around = around + share[:, None] * shifts
         parts = [self.improve(part)[0] for part in around[self._is_ours(around)].split(_CHUNK)]
         taught = Answers(*map(torch.cat, zip(*parts, strict=True)))
-        targets = Targets.beside_log(taught, self.offline, log, generator)
+        held, check = (Answers.of(self.offline, log.sample(n, generator).states) for n in _LOGGED)
         metrics = {"loo_error": self.error, "loo_error_null": self.null_error}
-        return replace(targets, objection=self._objection(), metrics=metrics)
+        return Targets(taught, held, check, self._objection(), metrics)
 
     def _objection(self) -> str | None:
         count, size = self.queries.actions.shape

@@ -6,11 +6,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from pgo2_lightning.policies.batch import Batch
 from pgo2_lightning.policies.concave import ConcavePolicy
 from pgo2_lightning.solvers.greedy import greedy
-
-_LOGGED = 8192, 512  # states to hold, and to check
 
 
 class Answers(NamedTuple):
@@ -42,11 +39,3 @@ class Targets:
     check: Answers  # logged states, with what the adapted policy should do there
     objection: str | None = None  # why they should not be trusted, if so
     metrics: dict[str, float] = field(default_factory=dict)
-
-    @classmethod
-    def beside_log(
-        cls, taught: Answers, offline: ConcavePolicy, log: Batch, generator: torch.Generator
-    ) -> "Targets":
-        """Targets for states outside the log, on all of which the policy is to stay as it is."""
-        held, check = (Answers.of(offline, log.sample(n, generator).states) for n in _LOGGED)
-        return cls(taught, held, check)

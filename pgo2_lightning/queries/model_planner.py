@@ -153,16 +153,13 @@ class ModelPlanner(Planner):
         def on_trend() -> Candidate | None:
             if self.offline.lags or new_limits or self.modelling.limits.on_observations:
                 return None  # they know nothing of history, or of limits
-            targets = self.routes.targets() or self.afterstates.targets(self.queries, self.outside)
-            # These targets hold the log to the offline policy, which would undo an adaptation.
-            if (
-                not targets
-                or not check_on_log(
-                    copy.deepcopy(current), self.offline, targets.check, {}
-                ).accepted
-            ):
+            if self.routes.start is not None:
+                return self.routes.adapt(current)
+            if not (targets := self.afterstates.targets(self.queries, self.outside)):
                 return None
-            return self.distil(policy, targets, run)
+            # These targets hold the log to the offline policy, which would undo an adaptation.
+            kept = check_on_log(copy.deepcopy(current), self.offline, targets.check, {}).accepted
+            return self.distil(policy, targets, run) if kept else None
 
         declined: list[Verdict] = []
         for attempt in (in_model, on_trend) if corrected.distrust < 1 else (on_trend, in_model):

@@ -1,14 +1,21 @@
 """A puck on a table. The log keeps to the left of x = 0 and below y = 0, and starts lie in the
 free quarter. The way down is the nearer, and may be walled off."""
 
+import copy
+from dataclasses import replace
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
 
 from pgo2_lightning.data.spaces import BoxActions
 from pgo2_lightning.dynamics.trend import Trend
+from pgo2_lightning.policies.limits import Limits
+from pgo2_lightning.policies.policy import Policy
 from pgo2_lightning.queries.journal import Query
 from pgo2_lightning.queries.routes import Goals, plan
+from pgo2_lightning.runs.export import export_policy
 
 START = np.array([1.1, 0.8, 0, 0])
 
@@ -49,6 +56,22 @@ def spend(table, count, wall, **settings):
     return learner
 
 
+def judged(learner):
+    return learner.planner.routes.adapt(learner.offline)
+
+
+@pytest.fixture(scope="module")
+def proved(table):
+    return spend(table, 100, wall=False)
+
+
+@pytest.fixture(scope="module")
+def routed(proved):
+    policy, verdict = judged(proved)
+    assert verdict.accepted, verdict.reason
+    return policy
+
+
 def gets_out(policy, state, wall):
     for _ in range(40):
         state = move(state, policy.act(state), wall)
@@ -82,25 +105,64 @@ def test_a_plan_heads_for_the_goal_that_leaves_least_to_do(table):
 
 @pytest.mark.parametrize("wall", [False, True])
 def test_the_queries_find_the_open_way_back_and_teach_it_around(table, wall):
-    learner = spend(table, 100, wall, fit_steps=400)
+    learner = spend(table, 100, wall, fit_steps=20)
     x, y = learner.queries[-1].next_observation[:2]
     assert learner.planner.routes.arrived and (x < y if wall else y < x)
     policy, verdict = learner.finalise()
-    assert verdict.accepted, verdict.reason
+    assert verdict.accepted and "way back" in verdict.reason, verdict.reason
     for offset in ([0, 0, 0, 0], [-0.2, -0.2, 0, 0], [0.1, 0.2, 0.02, 0]):
         assert gets_out(policy, START + offset, wall)
 
 
 def test_a_way_that_is_not_proved_is_not_taught(table):
-    assert "no way back" in spend(table, 5, wall=False).planner.routes.targets().objection
+    assert "no way back" in judged(spend(table, 5, wall=False))[1].reason
 
 
-def test_a_way_that_costs_more_than_the_log_does_is_not_taught(table):
-    proved, learner = spend(table, 100, wall=False), table.learner()
-    for query in proved.queries:
-        learner.record(Query(**vars(query) | {"reward": -5.0}))
-    assert proved.planner.routes.targets().objection is None
-    assert "paid less" in learner.planner.routes._objection()
+def retold(table, *trails):
+    """Those queries, each trail of them with another reward."""
+    learner = table.learner()
+    for queries, reward in trails:
+        for query in queries:
+            learner.record(replace(query, number=len(learner.queries) + 1, reward=reward))
+    return judged(learner)[1]
+
+
+def test_a_way_that_costs_more_than_the_log_does_is_not_taught(table, proved):
+    assert "paid less" in retold(table, (proved.queries, -5.0)).reason
+
+
+@pytest.mark.parametrize(("own", "accepted"), [(1.0, False), (0.0, True)])
+def test_a_way_is_taught_only_if_the_queries_did_worse_without_it(table, proved, own, accepted):
+    verdict = retold(table, (proved.queries, 0.5), (proved.queries, own))
+    assert (verdict.accepted, "did as well" in verdict.reason) == (accepted, not accepted)
+
+
+def test_no_action_changes_on_the_log_or_far_from_the_way_back(table, routed):
+    beyond = np.random.default_rng(0).uniform(-1, 1, (500, 4)) * [0.5, 2, 0.2, 0.2] - [1, 0, 0, 0]
+    for states in (table.log.observations, beyond):
+        np.testing.assert_allclose(routed.act(states), table.policy.act(states), atol=1e-5)
+    assert routed.act(START) != pytest.approx(table.policy.act(START), abs=0.1)
+
+
+def test_a_policy_that_its_limits_keep_from_the_way_back_is_declined(table, proved):
+    planner = copy.copy(proved.planner.routes)
+    planner.offline = copy.deepcopy(table.policy).limit(Limits(low=[0.0, 0.0], high=[1.0, 1.0]))
+    verdict = planner.adapt(planner.offline)[1]
+    assert not verdict.accepted and "stray" in verdict.reason
+
+
+def test_a_way_back_does_not_undo_another_adaptation(table, proved, routed):
+    assert proved.planner.routes.adapt(routed) is not None
+    assert proved.planner.routes.adapt(copy.deepcopy(table.policy)) is None
+
+
+def test_the_way_back_survives_a_file_and_an_export(table, proved, routed, tmp_path):
+    routed.save(tmp_path / "policy.pt")
+    again, seen = Policy.load(tmp_path / "policy.pt"), table.log.observations[:100].copy()
+    seen[: len(proved.queries)] = [query.observation for query in proved.queries]
+    np.testing.assert_array_equal(again.act(seen), routed.act(seen))
+    log = SimpleNamespace(**vars(table.log) | {"observations": seen})
+    assert export_policy(again, log, "pt2", tmp_path / "out", "routed").beyond_tolerance == 0
 
 
 def test_the_switch_leaves_the_queries_to_the_strategy(table):
@@ -109,9 +171,9 @@ def test_the_switch_leaves_the_queries_to_the_strategy(table):
     assert on[1] < -0.5 and on != pytest.approx(off, abs=0.1)
 
 
-def test_a_state_that_is_read_anew_by_hand_continues_the_trail(table):
+def test_a_state_that_is_read_anew_by_hand_continues_the_trail(table, proved):
     learner, rng = table.learner(), np.random.default_rng(0)
-    for query in spend(table, 100, wall=False).queries:
+    for query in proved.queries:
         reading = query.observation + rng.normal(0, 0.001, 4)
         learner.record(Query(**vars(query) | {"observation": reading.tolist()}))
     assert learner.planner.routes.arrived and len(learner.planner.routes.trail) == len(
