@@ -131,28 +131,32 @@ class AfterstateCorrection:
 
 
 class AfterstatePlanner(TrendPlanner):
+    outside: tuple[bool, ...] = ()  # of the log, for each query
     _latest: tuple[int, AfterstateCorrection] | None = None
 
-    def steer(self, state: Tensor, action: Tensor, queries: Batch, outside: list[bool]) -> Tensor:
+    def record(self, so_far: Batch) -> None:
+        self.queries = so_far
+        self.outside += (not self.support.covers(so_far.states[-1:]),)
+
+    def steer(self, state: Tensor, action: Tensor) -> Tensor:
         """That action, moved as the queries so far advise."""
         if self.support.covers(state) or not self.one_step_suffices:
             return action
         # Afterstates add up, so a choice that errs the same way each time drifts far.
         own, radius = Answers.of(self.offline, state).actions[0], self.config.explore
         action = action.clamp(own - radius, own + radius)
-        found = self._correction(queries[: len(queries) // _REFIT_EVERY * _REFIT_EVERY], outside)
+        found = self._correction(len(self.queries) // _REFIT_EVERY * _REFIT_EVERY)
         return action + found.improve(state)[1][0] if found and found.evident else action
 
-    def targets(self, queries: Batch, outside: list[bool]) -> Targets | None:
-        found = self._correction(queries, outside)
-        return (
-            found.targets(self.log, stream(self.modelling.seed, "afterstates")) if found else None
-        )
+    def targets(self) -> Targets | None:
+        found = self._correction(len(self.queries))
+        return found and found.targets(self.log, stream(self.modelling.seed, "afterstates"))
 
-    def _correction(self, queries: Batch, outside: list[bool]) -> AfterstateCorrection | None:
-        count = len(queries)
-        if count < _FEWEST or sum(outside[:count]) <= _MOSTLY * count or not self.one_step_suffices:
+    def _correction(self, count: int) -> AfterstateCorrection | None:
+        """From the first so many queries."""
+        mostly_outside = count >= _FEWEST and sum(self.outside[:count]) > _MOSTLY * count
+        if not (mostly_outside and self.one_step_suffices):
             return None
         if self._latest is None or self._latest[0] != count:
-            self._latest = count, AfterstateCorrection(self, queries)
+            self._latest = count, AfterstateCorrection(self, self.queries[:count])
         return self._latest[1]

@@ -8,7 +8,7 @@ from torch import Tensor
 from pgo2_lightning.dynamics.simulator import Simulator
 from pgo2_lightning.dynamics.steps import Steps
 from pgo2_lightning.policies.concave import ConcavePolicy
-from pgo2_lightning.queries.acceptance import Comparison, Trials, acting_on_cpu
+from pgo2_lightning.queries.acceptance import Trials, acting_on_cpu
 from pgo2_lightning.queries.correction import Corrected
 from pgo2_lightning.queries.final_fit import FinalFit
 from pgo2_lightning.queries.improvement import ActorCritic
@@ -18,34 +18,6 @@ from pgo2_lightning.seeding import derive_seed, stream
 _STARTS, _SHORTEST, _LONGEST = 48, 32, 200  # of the trials' rollouts
 _IMITATED = 4096  # states from each pool
 _IMITATION, _IMPROVEMENT = 0.2, 0.8  # the shares of the steps at which each stage ends
-
-
-def fit_in(
-    simulator: Simulator,
-    modelling: Modelling,
-    policy: ConcavePolicy,
-    offline: ConcavePolicy,
-    steps: int,
-    history: int = 0,
-    began_outside: bool = False,
-) -> "ModelFit":
-    """Rollouts start in the log and at its episodes' starts, and likewise among any queries."""
-    logged, lags, seed = simulator.wide.steps(modelling.rows), simulator.wide.lags, modelling.seed
-    pools, elsewhere = [*2 * [logged.contexts], episode_starts(logged, lags)], None
-    if isinstance(simulator, Corrected):
-        asked = simulator.asked
-        whole = asked.contexts[asked.age >= min(lags, int(asked.age.max()))]
-        pools = [*pools[1:], whole, episode_starts(asked, lags)]
-        elsewhere = pools[-1] if began_outside else None
-    if (history := history or modelling.history) and not policy.lags:
-        policy, layout = copy.deepcopy(policy), simulator.layout
-        with torch.random.fork_rng(devices=[]):
-            torch.manual_seed(derive_seed(seed, "recall"))
-            recall = policy.add_recall(history, layout.modelled)
-        for name, buffer in recall.named_buffers():
-            buffer.copy_(layout.get_buffer(name))
-    trials = trials_in(simulator, logged, seed, elsewhere)
-    return ModelFit(policy, offline, trials, pools, steps, modelling.config.horizon, seed)
 
 
 def trials_in(
@@ -70,28 +42,43 @@ def episode_starts(steps: Steps, lags: int) -> Tensor:
 class ModelFit(FinalFit):
     """μ imitates `offline` and is improved. Q's own part is then fitted around its best checkpoint.
 
-    If the model is distrusted, the imitation serves as the anchor. It all runs on the CPU, and each
-    rank takes the same steps.
+    If the model is distrusted, the imitation serves as the anchor. Rollouts start in the log and at
+    its episodes' starts, and likewise among any queries. It all runs on the CPU, and each rank
+    takes the same steps.
     """
 
     def __init__(
         self,
+        simulator: Simulator,
+        modelling: Modelling,
         policy: ConcavePolicy,
         offline: ConcavePolicy,
-        trials: Trials,
-        pools: list[Tensor],
         steps: int,
-        horizon: int,
-        seed: int,
+        history: int = 0,
+        began_outside: bool = False,
     ) -> None:
-        self.policy, self.trials, self.steps = copy.deepcopy(policy), trials, steps
-        self.learner = learner = ActorCritic(policy, trials.simulator, pools, horizon, seed)
+        logged, lags = simulator.wide.steps(modelling.rows), simulator.wide.lags
+        pools = [*2 * [logged.contexts], episode_starts(logged, lags)]
+        if isinstance(simulator, Corrected):
+            asked = simulator.asked
+            whole = asked.contexts[asked.age >= min(lags, int(asked.age.max()))]
+            pools = [*pools[1:], whole, episode_starts(asked, lags)]
+        self.policy, self.steps, seed = copy.deepcopy(policy), steps, modelling.seed
+        if (history := history or modelling.history) and not policy.lags:
+            with torch.random.fork_rng(devices=[]):
+                torch.manual_seed(derive_seed(seed, "recall"))
+                recall = self.policy.add_recall(history, simulator.layout.modelled)
+            for name, buffer in recall.named_buffers():
+                buffer.copy_(simulator.layout.get_buffer(name))
+        self.trials = trials_in(simulator, logged, seed, pools[-1] if began_outside else None)
+        horizon = modelling.config.horizon
+        self.learner = learner = ActorCritic(self.policy, simulator, pools, horizon, seed)
         self.optimizer = learner.actor_adam
         self.imitated, self.improved = round(_IMITATION * steps), round(_IMPROVEMENT * steps)
         self.best = -torch.inf, copy.deepcopy(learner.policy.state_dict())
         self.contexts = torch.cat([pool[:: len(pool) // _IMITATED + 1] for pool in pools])
         with torch.no_grad():
-            self.actions = acting_on_cpu(offline, trials.simulator)(self.contexts)
+            self.actions = acting_on_cpu(offline, simulator)(self.contexts)
 
     def step(self, step: int) -> Tensor:
         done, learner = step + 1, self.learner
@@ -111,9 +98,6 @@ class ModelFit(FinalFit):
         if done == self.steps:
             self.policy.load_state_dict(learner.policy.state_dict())
         return loss
-
-    def compared_with(self, current: ConcavePolicy) -> Comparison:
-        return self.trials.compare(self.learner.policy, current)
 
     def _checkpoint(self) -> None:
         trial = self.trials.of(self.learner.act)

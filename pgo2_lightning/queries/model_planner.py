@@ -9,7 +9,6 @@ from torch.quasirandom import SobolEngine
 
 from pgo2_lightning import ranks
 from pgo2_lightning.data.transitions import Transitions
-from pgo2_lightning.dynamics.ensemble import Ensemble
 from pgo2_lightning.dynamics.simulator import Simulator
 from pgo2_lightning.dynamics.steps import Steps
 from pgo2_lightning.policies.batch import Batch
@@ -30,7 +29,7 @@ from pgo2_lightning.queries.design import most_informative
 from pgo2_lightning.queries.evidence import FEWEST, Evidence
 from pgo2_lightning.queries.final_fit import Run
 from pgo2_lightning.queries.journal import Query
-from pgo2_lightning.queries.model_fit import fit_in
+from pgo2_lightning.queries.model_fit import ModelFit
 from pgo2_lightning.queries.modelling import Modelling
 from pgo2_lightning.queries.planner import Candidate, Planner
 from pgo2_lightning.queries.route_planner import RoutePlanner
@@ -55,24 +54,19 @@ class ModelPlanner(Planner):
         modelling: Modelling,
     ) -> None:
         super().__init__(offline, config, seed)
-        self.log, self.queries, self.support, self.names = log, log[:0], support, names
+        self.log, self.support, self.names = log, support, names
         self.modelling, self.evidence = modelling, Evidence()
-        self.proposed = self.queries  # and those whose results are not yet known
-        self.outside: list[bool] = []  # of the log, for each query
+        self.proposed = log[:0]  # the queries, and those whose results are not yet known
         parts = offline, config, log, support, modelling
         self.afterstates, self.routes = AfterstatePlanner(*parts), RoutePlanner(*parts)
-
-    @property
-    def model(self) -> Ensemble:
-        return self.modelling.ensemble
 
     def visit(self, observation: np.ndarray) -> None:
         self.routes.visit(self.offline.units.state_of(observation))
 
     def record(self, query: Query, so_far: Batch) -> None:
-        self.queries = self.proposed = so_far
+        self.proposed = so_far
         self.evidence.queries.append(query)
-        self.outside.append(not self.support.covers(so_far.states[-1:]))
+        self.afterstates.record(so_far)
         self.routes.record(so_far)
 
     def observe(self, later: Transitions, told_before: int) -> None:
@@ -86,21 +80,21 @@ class ModelPlanner(Planner):
         if not self.offline.lags:
             return super().history(observation)
         contexts = self._now(observation).contexts
-        return contexts[:, self.model.layout.states :].to(self.log.states.device)
+        return contexts[:, self.modelling.ensemble.layout.states :].to(self.log.states.device)
 
     def shield(
         self, observation: np.ndarray, action: Tensor, others: Tensor
     ) -> tuple[Tensor, bool]:
         simulator = self.modelling.present(self.evidence)
         policy = acting_on_cpu(self.offline, simulator)
-        generator = stream(self.seed, "shield", len(self.queries))
+        generator = stream(self.seed, "shield", len(self.evidence.queries))
         horizon, now = self.modelling.config.horizon, self._now(observation)
         shield = Shield(simulator, policy, now, horizon, generator)
         chosen, safe = ranks.gather(shield.choose(action.cpu(), others.cpu()))[0]
         return chosen.to(action.device), safe
 
     def _now(self, observation: np.ndarray) -> Steps:
-        layout = self.model.layout.deepened(self.modelling.rules.lags)
+        layout = self.modelling.ensemble.layout.deepened(self.modelling.rules.lags)
         rows = self.evidence.up_to(observation, self.modelling.units, layout.lags)
         return layout.steps(rows)[-1:]
 
@@ -113,7 +107,7 @@ class ModelPlanner(Planner):
         state = self.offline.units.state_of(observation)
         if self.routes.steers(state):
             return self.routes.steer(state, action).clamp(low, high)
-        centre = self.afterstates.steer(state, action, self.queries, self.outside).clamp(low, high)
+        centre = self.afterstates.steer(state, action).clamp(low, high)
         seed = derive_seed(self.seed, "candidates", len(self.proposed))
         shares = SobolEngine(len(action), scramble=True, seed=seed).draw(_CANDIDATES).to(action)
         radius = 2 * self.config.explore
@@ -131,7 +125,7 @@ class ModelPlanner(Planner):
         obstacle = None
         if len(self.evidence) < (FEWEST if self.config.guard else 1):
             obstacle = f"fewer than {FEWEST} queries cannot tell a change from a wrong entry"
-        elif too_wide(self.model, len(self.evidence)):
+        elif too_wide(self.modelling.ensemble, len(self.evidence)):
             obstacle = "there are too many columns and actions to correct; train on fewer of them"
         if obstacle and new_limits:
             return self._improve(self.modelling.simulator(), policy, current, run)
@@ -155,7 +149,7 @@ class ModelPlanner(Planner):
                 return None  # they know nothing of history, or of limits
             if self.routes.start is not None:
                 return self.routes.adapt(current)
-            if not (targets := self.afterstates.targets(self.queries, self.outside)):
+            if not (targets := self.afterstates.targets()):
                 return None
             # These targets hold the log to the offline policy, which would undo an adaptation.
             kept = check_on_log(copy.deepcopy(current), self.offline, targets.check, {}).accepted
@@ -207,11 +201,11 @@ class ModelPlanner(Planner):
         began_outside: bool = False,
     ) -> Candidate:
         parts = simulator, self.modelling, policy, self.offline, self.config.fit_steps
-        run(fit := fit_in(*parts, began_outside=began_outside))
+        run(fit := ModelFit(*parts, began_outside=began_outside))
         metrics = {"misfit": simulator.misfit}
         if not fit.policy.is_finite():
             return policy, Verdict(False, "the update diverged", metrics)
-        compared = fit.compared_with(current)
+        compared = fit.trials.compare(fit.policy, current)
         if self.modelling.limits.on_observations:
             metrics["breaches"] = compared.breaches if compared.passes() else compared.old_breaches
         reason = _judgement(compared, len(fit.trials.noises), simulator)

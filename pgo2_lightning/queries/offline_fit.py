@@ -14,7 +14,7 @@ from pgo2_lightning.dynamics.simulator import MOST_DISTRUST
 from pgo2_lightning.policies.concave import ConcavePolicy
 from pgo2_lightning.policies.units import discounted_returns
 from pgo2_lightning.queries.final_fit import Run
-from pgo2_lightning.queries.model_fit import fit_in, trials_in
+from pgo2_lightning.queries.model_fit import ModelFit, trials_in
 from pgo2_lightning.queries.modelling import Modelling
 from pgo2_lightning.queries.table_values import actions_of, values_under
 from pgo2_lightning.seeding import stream
@@ -50,8 +50,8 @@ def _weighed_in_ensemble(
     if simulator.distrust < MOST_DISTRUST or modelling.limits.on_observations:
         own = copy.copy(simulator)  # which the fit may give an anchor
         own.misfit = own.misfit if trusted else max(own.misfit, _ROUGH)
-        run(fit := fit_in(own, modelling, policy, policy, steps))
-        compared = fit.compared_with(policy)
+        run(fit := ModelFit(own, modelling, policy, policy, steps))
+        compared = fit.trials.compare(fit.policy, policy)
         better = compared.passes(0.5) and fit.policy.is_finite()
         report |= {"improved": better, "gain": compared.gain._asdict()}
         if modelling.limits.on_observations:
@@ -69,8 +69,8 @@ def _weighed_in_ensemble(
             report |= {"below_log": True, "cloned": True, "improved": False}
             return clone
     elif trusted and lags and not modelling.history:
-        run(fit := fit_in(simulator, modelling, policy, policy, steps // 2 + 1, lags))
-        report["history_gain"] = fit.compared_with(policy).gain._asdict()
+        run(fit := ModelFit(simulator, modelling, policy, policy, steps // 2 + 1, lags))
+        report["history_gain"] = fit.trials.compare(fit.policy, policy).gain._asdict()
     return policy
 
 

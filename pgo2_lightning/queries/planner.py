@@ -70,7 +70,6 @@ class Planner:
             objection = objection or "no query found a better action than the offline policy's"
         elif objection is None or not self.config.guard:
             run(fit := DistillationFit(policy, self.config, self.seed, targets))
-            return fit.policy, check_on_log(
-                fit.policy, self.offline, targets.check, targets.metrics
-            )
+            verdict = check_on_log(fit.policy, self.offline, targets.check, targets.metrics)
+            return fit.policy, verdict
         return policy, Verdict(False, objection, targets.metrics)

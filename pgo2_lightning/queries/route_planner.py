@@ -36,17 +36,13 @@ class RoutePlanner(TrendPlanner):
     rivals: tuple[Trail, ...] = ()  # those that also reached the log, or an ending
 
     @cached_property
-    def queries(self) -> Batch:
-        return self.log[:0]
-
-    @cached_property
     def open(self) -> Tensor:
         """The logged states that have not proved to be out of reach."""
         return self.support.states[:_GOALS]
 
     @cached_property
-    def _range(self) -> tuple[Tensor, Tensor]:
-        return self.log.states.aminmax(dim=0)
+    def _range(self) -> Tensor:
+        return torch.stack(self.log.states.aminmax(dim=0))
 
     def visit(self, state: Tensor) -> None:
         if self.start is None and self._is_lost(state):
@@ -197,7 +193,7 @@ class RoutePlanner(TrendPlanner):
 
     def _bounds(self, states: Tensor) -> tuple[Tensor, Tensor]:
         """The range of the log, and of those states."""
-        return torch.cat([torch.stack(self._range), states]).aminmax(dim=0)
+        return torch.cat([self._range, states]).aminmax(dim=0)
 
     def _plan(self, states: Tensor, goals: Goals) -> Plan:
         return plan(self.trend, states, goals, *self._bounds(states))

@@ -133,9 +133,8 @@ class TablePlanner(Planner):
 
     def _way_back(self, node: int) -> Way | None:
         """Until one is proved, it is worth more than new ground."""
-        return (
-            way_back(self.graph, node) if self.config.routes and not self.graph.returned else None
-        )
+        wanted = self.config.routes and not self.graph.returned
+        return way_back(self.graph, node) if wanted else None
 
 
 def _alike(step: np.ndarray, other: np.ndarray) -> bool:

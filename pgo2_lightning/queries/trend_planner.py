@@ -27,6 +27,9 @@ class TrendPlanner:
     support: Support
     modelling: Modelling
 
+    def __post_init__(self) -> None:
+        self.queries = self.log[:0]
+
     @cached_property
     def trend(self) -> Trend:
         return copy.deepcopy(self.modelling.ensemble.trend).to(self.log.states.device)

@@ -68,8 +68,7 @@ def test_the_corrected_model_finds_that_place_too(prompt):
 
 
 def targets(learner):
-    planner = learner.planner
-    return planner.afterstates.targets(planner.queries, planner.outside)
+    return learner.planner.afterstates.targets()
 
 
 def test_too_few_queries_for_the_number_of_actions_are_objected_to(prompt):
