@@ -10,7 +10,7 @@ from pgo2_lightning.dynamics.config import DynamicsConfig
 from pgo2_lightning.dynamics.ensemble import Ensemble
 from pgo2_lightning.dynamics.held_out import measure, replay_errors, split
 from pgo2_lightning.dynamics.linear import fit_linear_path
-from pgo2_lightning.dynamics.networks import descend, rms
+from pgo2_lightning.dynamics.networks import rms, step_at
 from pgo2_lightning.dynamics.reward import Reward
 from pgo2_lightning.dynamics.rules import Rules
 from pgo2_lightning.dynamics.simulator import Simulator
@@ -174,4 +174,4 @@ def _train(
     optimizer = torch.optim.AdamW(network.parameters(), _RATE, weight_decay=0.05, fused=True)
     for update in range(updates):
         rate = _RATE * min((update + 1) / 50, 1 - update / updates)
-        descend(optimizer, loss(torch.randint(count, (members, _BATCH))), rate)
+        step_at(optimizer, loss(torch.randint(count, (members, _BATCH))), rate)

@@ -149,8 +149,9 @@ class AfterstatePlanner(TrendPlanner):
         return action + found.improve(state)[1][0] if found and found.evident else action
 
     def targets(self) -> Targets | None:
-        found = self._correction(len(self.queries))
-        return found and found.targets(self.log, stream(self.modelling.seed, "afterstates"))
+        if (found := self._correction(len(self.queries))) is None:
+            return None
+        return found.targets(self.log, stream(self.modelling.seed, "afterstates"))
 
     def _correction(self, count: int) -> AfterstateCorrection | None:
         """From the first so many queries."""

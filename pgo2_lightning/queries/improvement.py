@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, mse_loss, one_hot
 
-from pgo2_lightning.dynamics.networks import descend, rms
+from pgo2_lightning.dynamics.networks import rms, step_at
 from pgo2_lightning.dynamics.simulator import Act, Simulator
 from pgo2_lightning.evaluation.modelled import Rollout, roll_out, states_for
 from pgo2_lightning.policies.concave import ConcavePolicy
@@ -76,7 +76,7 @@ class ActorCritic:
         rows = torch.randint(len(contexts), (_ROWS,), generator=self.generator)
         outputs = self._outputs(contexts[rows])
         loss = (cross_entropy if self.units.discrete else mse_loss)(outputs, actions[rows])
-        return descend(self.actor_adam, loss, _rate(progress))
+        return step_at(self.actor_adam, loss, _rate(progress))
 
     def improve(self, progress: float) -> Tensor:
         """One update of the actor and the critic. `progress` runs from 0 to 1."""
@@ -91,7 +91,7 @@ class ActorCritic:
         gradients = torch.cat(torch.autograd.grad(returns[:, 0].sum(), outputs))
         contexts = rollout.contexts.detach()
         loss = self._actor_loss(contexts[:, :-1].transpose(0, 1).flatten(0, 2), gradients)
-        descend(self.actor_adam, loss, _rate(progress))
+        step_at(self.actor_adam, loss, _rate(progress))
         self._update_critic(rollout, returns.detach(), _RATE * max(1 - progress, 0.1))
         going = (1 - rollout.endings.detach()).prod(1) * (1 - _RESTART)
         going = torch.rand(going.shape, generator=self.generator) < going
@@ -113,7 +113,7 @@ class ActorCritic:
                 slope = objective.q(self.network.every_action()).std(1, correction=0).mean()
             else:
                 slope = rms(objective.value_and_gradient(objective.prior)[1])
-        loss = descend(self.q_adam, loss, _rate(progress))
+        loss = step_at(self.q_adam, loss, _rate(progress))
         self.network.pull.copy_(slope / (2 * _Q_SAY) + 1e-6)
         return loss
 
@@ -161,7 +161,7 @@ class ActorCritic:
         returns, weights = returns.flatten(), rollout.reached().detach().flatten()
         for rows in torch.randint(len(returns), (_CRITIC_UPDATES, _ROWS), generator=self.generator):
             errors = self.critic(contexts[rows])[:, 0] - returns[rows]
-            descend(self.critic_adam, (weights[rows] * errors.square()).mean(), rate)
+            step_at(self.critic_adam, (weights[rows] * errors.square()).mean(), rate)
         with torch.no_grad():
             for old, new in zip(self.target.parameters(), self.critic.parameters(), strict=True):
                 old.lerp_(new, _TRACKING)

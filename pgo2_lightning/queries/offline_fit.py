@@ -9,7 +9,7 @@ from torch.nn.functional import cross_entropy, mse_loss
 
 from pgo2_lightning import ranks
 from pgo2_lightning.data.episodes import episode_starts
-from pgo2_lightning.dynamics.networks import descend
+from pgo2_lightning.dynamics.networks import step_at
 from pgo2_lightning.dynamics.simulator import MOST_DISTRUST
 from pgo2_lightning.policies.concave import ConcavePolicy
 from pgo2_lightning.policies.units import discounted_returns
@@ -103,6 +103,6 @@ def clone_of(modelling: Modelling, policy: ConcavePolicy) -> ConcavePolicy:
     batches = torch.randint(len(rows), (steps, _CLONE_ROWS), generator=generator)
     for step, batch in enumerate(batches):
         missed = loss(clone.prior_outputs(states[batch]), rows.actions[batch])
-        descend(optimizer, missed, _CLONE_RATE * (1 - step / steps))
+        step_at(optimizer, missed, _CLONE_RATE * (1 - step / steps))
     clone.network.pull.fill_(_CLONE_PULL)
     return clone

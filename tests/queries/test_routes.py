@@ -3,7 +3,6 @@ free quarter. The way down is the nearer, and may be walled off."""
 
 import copy
 from dataclasses import replace
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -15,7 +14,6 @@ from pgo2_lightning.policies.limits import Limits
 from pgo2_lightning.policies.policy import Policy
 from pgo2_lightning.queries.journal import Query
 from pgo2_lightning.queries.routes import Goals, plan
-from pgo2_lightning.runs.export import export_policy
 
 START = np.array([1.1, 0.8, 0, 0])
 
@@ -158,11 +156,12 @@ def test_a_way_back_does_not_undo_another_adaptation(table, proved, routed):
 
 def test_the_way_back_survives_a_file_and_an_export(table, proved, routed, tmp_path):
     routed.save(tmp_path / "policy.pt")
-    again, seen = Policy.load(tmp_path / "policy.pt"), table.log.observations[:100].copy()
-    seen[: len(proved.queries)] = [query.observation for query in proved.queries]
+    again = Policy.load(tmp_path / "policy.pt")
+    seen = np.float32([*table.log.observations[:50], *(q.observation for q in proved.queries)])
     np.testing.assert_array_equal(again.act(seen), routed.act(seen))
-    log = SimpleNamespace(**vars(table.log) | {"observations": seen})
-    assert export_policy(again, log, "pt2", tmp_path / "out", "routed").beyond_tolerance == 0
+    inputs = torch.tensor(seen), again.blank_state(len(seen))
+    exported = torch.export.export(again.for_export(), inputs).module()
+    np.testing.assert_allclose(exported(*inputs)[0], routed.act(seen), atol=1e-3)
 
 
 def test_the_switch_leaves_the_queries_to_the_strategy(table):
