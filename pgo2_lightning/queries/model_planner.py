@@ -2,7 +2,6 @@
 
 import copy
 from dataclasses import replace
-from functools import cached_property
 
 import numpy as np
 from torch import Tensor
@@ -10,11 +9,8 @@ from torch.quasirandom import SobolEngine
 
 from pgo2_lightning import ranks
 from pgo2_lightning.data.transitions import Transitions
-from pgo2_lightning.dynamics.ensemble import Ensemble
 from pgo2_lightning.dynamics.simulator import Simulator
 from pgo2_lightning.dynamics.steps import Steps
-from pgo2_lightning.dynamics.trend import Trend
-from pgo2_lightning.evaluation.modelled import acting
 from pgo2_lightning.policies.batch import Batch
 from pgo2_lightning.policies.concave import ConcavePolicy
 from pgo2_lightning.queries import diagnosis
@@ -23,6 +19,7 @@ from pgo2_lightning.queries.acceptance import (
     Comparison,
     Diagnosis,
     Verdict,
+    acting_on_cpu,
     check_on_log,
 )
 from pgo2_lightning.queries.afterstates import AfterstatePlanner
@@ -32,7 +29,7 @@ from pgo2_lightning.queries.design import most_informative
 from pgo2_lightning.queries.evidence import FEWEST, Evidence
 from pgo2_lightning.queries.final_fit import Run
 from pgo2_lightning.queries.journal import Query
-from pgo2_lightning.queries.model_fit import fit_in
+from pgo2_lightning.queries.model_fit import ModelFit
 from pgo2_lightning.queries.modelling import Modelling
 from pgo2_lightning.queries.planner import Candidate, Planner
 from pgo2_lightning.queries.route_planner import RoutePlanner
@@ -57,29 +54,19 @@ class ModelPlanner(Planner):
         modelling: Modelling,
     ) -> None:
         super().__init__(offline, config, seed)
-        self.log, self.queries, self.support, self.names = log, log[:0], support, names
+        self.log, self.support, self.names = log, support, names
         self.modelling, self.evidence = modelling, Evidence()
-        self.proposed = self.queries  # and those whose results are not yet known
-        self.outside: list[bool] = []  # of the log, for each query
-        parts = offline, config, seed, log, support, lambda: self.trend
-        self.afterstates = AfterstatePlanner(*parts)
-        self.routes = RoutePlanner(*parts, lambda: self.afterstates.suited)
-
-    @property
-    def model(self) -> Ensemble:
-        return self.modelling.ensemble
-
-    @cached_property
-    def trend(self) -> Trend:
-        return copy.deepcopy(self.model.trend).to(self.log.states.device)
+        self.proposed = log[:0]  # the queries, and those whose results are not yet known
+        parts = offline, config, log, support, modelling
+        self.afterstates, self.routes = AfterstatePlanner(*parts), RoutePlanner(*parts)
 
     def visit(self, observation: np.ndarray) -> None:
         self.routes.visit(self.offline.units.state_of(observation))
 
     def record(self, query: Query, so_far: Batch) -> None:
-        self.queries = self.proposed = so_far
+        self.proposed = so_far
         self.evidence.queries.append(query)
-        self.outside.append(not self.support.covers(so_far.states[-1:]))
+        self.afterstates.record(so_far)
         self.routes.record(so_far)
 
     def observe(self, later: Transitions, told_before: int) -> None:
@@ -93,24 +80,23 @@ class ModelPlanner(Planner):
         if not self.offline.lags:
             return super().history(observation)
         contexts = self._now(observation).contexts
-        return contexts[:, self.model.layout.states :].to(self.log.states.device)
+        return contexts[:, self.modelling.ensemble.layout.states :].to(self.log.states.device)
 
     def shield(
         self, observation: np.ndarray, action: Tensor, others: Tensor
     ) -> tuple[Tensor, bool]:
         simulator = self.modelling.present(self.evidence)
-        policy = acting(copy.deepcopy(self.offline).cpu(), simulator)
-        generator = stream(self.seed, "shield", len(self.queries))
+        policy = acting_on_cpu(self.offline, simulator)
+        generator = stream(self.seed, "shield", len(self.evidence.queries))
         horizon, now = self.modelling.config.horizon, self._now(observation)
         shield = Shield(simulator, policy, now, horizon, generator)
         chosen, safe = ranks.gather(shield.choose(action.cpu(), others.cpu()))[0]
         return chosen.to(action.device), safe
 
     def _now(self, observation: np.ndarray) -> Steps:
-        layout = self.model.layout.deepened(self.modelling.rules.lags)
-        return layout.steps(self.evidence.up_to(observation, self.modelling.units, layout.lags))[
-            -1:
-        ]
+        layout = self.modelling.ensemble.layout.deepened(self.modelling.rules.lags)
+        rows = self.evidence.up_to(observation, self.modelling.units, layout.lags)
+        return layout.steps(rows)[-1:]
 
     def worth_asking(self, observation: np.ndarray, allowed: np.ndarray) -> np.ndarray:
         state, every = self.offline.units.state_of(observation), self.offline.network.every_action()
@@ -121,7 +107,7 @@ class ModelPlanner(Planner):
         state = self.offline.units.state_of(observation)
         if self.routes.steers(state):
             return self.routes.steer(state, action).clamp(low, high)
-        centre = self.afterstates.steer(state, action, self.queries, self.outside).clamp(low, high)
+        centre = self.afterstates.steer(state, action).clamp(low, high)
         seed = derive_seed(self.seed, "candidates", len(self.proposed))
         shares = SobolEngine(len(action), scramble=True, seed=seed).draw(_CANDIDATES).to(action)
         radius = 2 * self.config.explore
@@ -139,7 +125,7 @@ class ModelPlanner(Planner):
         obstacle = None
         if len(self.evidence) < (FEWEST if self.config.guard else 1):
             obstacle = f"fewer than {FEWEST} queries cannot tell a change from a wrong entry"
-        elif too_wide(self.model, len(self.evidence)):
+        elif too_wide(self.modelling.ensemble, len(self.evidence)):
             obstacle = "there are too many columns and actions to correct; train on fewer of them"
         if obstacle and new_limits:
             return self._improve(self.modelling.simulator(), policy, current, run)
@@ -149,28 +135,25 @@ class ModelPlanner(Planner):
 
         def in_model() -> Candidate | None:
             if not (found.changed or new_limits) and self.config.guard and current is self.offline:
-                figures = {"misfit": corrected.misfit}
+                metrics = {"misfit": corrected.misfit}
                 if corrected.distrust >= 1:
                     reason = f"no change can be made out, and {_too_rough(corrected)}"
-                    return policy, Verdict(False, reason, figures)
+                    return policy, Verdict(False, reason, metrics)
                 if self.modelling.policy_steps and not began_outside:
                     reason = "the system shows nothing that the log did not, so the policy stands"
-                    return policy, Verdict(False, reason, figures)
+                    return policy, Verdict(False, reason, metrics)
             return self._improve(corrected, policy, current, run, began_outside)
 
         def on_trend() -> Candidate | None:
             if self.offline.lags or new_limits or self.modelling.limits.on_observations:
                 return None  # they know nothing of history, or of limits
-            targets = self.routes.targets() or self.afterstates.targets(self.queries, self.outside)
-            # These targets hold the log to the offline policy, which would undo an adaptation.
-            if (
-                not targets
-                or not check_on_log(
-                    copy.deepcopy(current), self.offline, targets.check, {}
-                ).accepted
-            ):
+            if self.routes.start is not None:
+                return self.routes.adapt(current)
+            if not (targets := self.afterstates.targets()):
                 return None
-            return self.distil(policy, targets, run)
+            # These targets hold the log to the offline policy, which would undo an adaptation.
+            kept = check_on_log(copy.deepcopy(current), self.offline, targets.check, {}).accepted
+            return self.distil(policy, targets, run) if kept else None
 
         declined: list[Verdict] = []
         for attempt in (in_model, on_trend) if corrected.distrust < 1 else (on_trend, in_model):
@@ -184,8 +167,8 @@ class ModelPlanner(Planner):
                 break
         reason = ", and ".join(verdict.reason for verdict in declined)
         gain = next((verdict.gain for verdict in declined if verdict.gain), None)
-        figures = {name: x for verdict in declined for name, x in verdict.figures.items()}
-        return policy, Verdict(False, reason, figures, gain, found)
+        metrics = {name: x for verdict in declined for name, x in verdict.figures.items()}
+        return policy, Verdict(False, reason, metrics, gain, found)
 
     def _diagnose(self, policy: ConcavePolicy) -> tuple[Corrected, Diagnosis, bool]:
         """Last comes whether most of the episodes began outside the log."""
@@ -199,7 +182,7 @@ class ModelPlanner(Planner):
         unexplained = corrected.distrust >= 1 and corrected.misfit > corrected.model.misfit.max()
         found = Diagnosis(bool(findings) or (None if unexplained else False), findings)
         if self.evidence.speaking:
-            offline = acting(copy.deepcopy(self.offline).cpu(), corrected)
+            offline = acting_on_cpu(self.offline, corrected)
             cost = diagnosis.cost_of_queries(corrected, offline) if corrected.distrust < 1 else None
             found = replace(found, suspects=suspects, cost=cost)
         firsts = corrected.steps.contexts[corrected.steps.age == 0, : corrected.layout.states]
@@ -218,15 +201,15 @@ class ModelPlanner(Planner):
         began_outside: bool = False,
     ) -> Candidate:
         parts = simulator, self.modelling, policy, self.offline, self.config.fit_steps
-        run(fit := fit_in(*parts, began_outside=began_outside))
-        figures = {"misfit": simulator.misfit}
+        run(fit := ModelFit(*parts, began_outside=began_outside))
+        metrics = {"misfit": simulator.misfit}
         if not fit.policy.is_finite():
-            return policy, Verdict(False, "the update diverged", figures)
-        compared = fit.compared_with(current)
+            return policy, Verdict(False, "the update diverged", metrics)
+        compared = fit.trials.compare(fit.policy, current)
         if self.modelling.limits.on_observations:
-            figures["breaches"] = compared.breaches if compared.passes() else compared.old_breaches
+            metrics["breaches"] = compared.breaches if compared.passes() else compared.old_breaches
         reason = _judgement(compared, len(fit.trials.noises), simulator)
-        return fit.policy, Verdict(compared.passes(), reason, figures, compared.gain)
+        return fit.policy, Verdict(compared.passes(), reason, metrics, compared.gain)
 
 
 def _judgement(compared: Comparison, steps: int, simulator: Simulator) -> str:
