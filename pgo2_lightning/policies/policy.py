@@ -29,6 +29,7 @@ FORMAT = 3
 # A file names a built-in class by its kind, so that the class may move; a user's, by its path.
 _KINDS = {
     "pgo2": "concave:ConcavePolicy",
+    "routed": "routed:RoutedPolicy",
     "actor": "actor:ActorPolicy",
     "bcq": "best_of:PerturbedPolicy",
     "bear": "best_of:SampledPolicy",

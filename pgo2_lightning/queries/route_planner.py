@@ -7,10 +7,10 @@ from torch import Tensor
 
 from pgo2_lightning.policies.batch import Batch
 from pgo2_lightning.policies.concave import ConcavePolicy
+from pgo2_lightning.policies.routed import RoutedPolicy
 from pgo2_lightning.queries.acceptance import Verdict
 from pgo2_lightning.queries.distillation import Answers
 from pgo2_lightning.queries.planner import Candidate
-from pgo2_lightning.queries.routed_policy import RoutedPolicy
 from pgo2_lightning.queries.routes import Goals, Plan, plan
 from pgo2_lightning.queries.trend_planner import TrendPlanner
 from pgo2_lightning.seeding import stream
