@@ -1,51 +1,64 @@
 """The wall time of the campaign's commands as whole processes, on a log of random numbers.
 
-The run is trained for a few steps only, and asks by the slowest strategy, the pseudometric.
-Every `ask` is in a new state. The later one follows a `tell`, and so also learns from one query.
+The run is trained for a few steps only. Every `ask` is in a new state, and the later ones follow
+a `tell`. Beside them stands the time that a process takes to import torch.
 """
 
+import subprocess
+import sys
 import tempfile
 import time
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from cells import pgo2, train
 
-from pgo2_lightning import QueryCampaign
+from pgo2_lightning import QueryCampaign, load_dynamics
 from timing.stopwatch import ACTIONS, BOX, OBSERVATIONS, random_log
 
-EARLIER = 59  # queries, before the later `ask`
+ROWS = 1_000_000
 
 
-def wall(*arguments: object) -> float:
+def wall(work: Callable[..., Any], *arguments: object) -> float:
     start = time.perf_counter()
-    pgo2(*arguments)
+    work(*arguments)
     return time.perf_counter() - start
 
 
-def measure(rows: int, work: Path, seed: int) -> dict[str, float]:
+def measure(strategy: str, at_once: int, work: Path, seed: int) -> dict[str, float]:
     rng = np.random.default_rng(seed)
-    first, later = (",".join(map(str, state)) for state in rng.normal(size=(2, OBSERVATIONS)))
+
+    def state() -> str:
+        return ",".join(map(str, rng.normal(size=OBSERVATIONS)))
+
     with tempfile.TemporaryDirectory(dir=work) as folder:
-        run, log = Path(folder) / "run", f"data.path={random_log(work, rows)}"
-        brief = "offline.steps=20", "dynamics.policy_steps=0", f"online.queries={EARLIER + 2}"
-        train(run, "task=custom", log, *BOX, *brief, "online.strategy=pseudometric")
-        times = {"help s": wall("--help"), "first ask s": wall("ask", run, f"--obs={first}")}
-        campaign = QueryCampaign(run)
-        for query in range(1, EARLIER + 1):
-            before, after = rng.normal(size=(2, OBSERVATIONS))
-            campaign.tell(
-                query, rng.normal(), after, observation=before, action=rng.random(ACTIONS)
-            )
-        campaign.ask(rng.normal(size=OBSERVATIONS))
-        result = f"--query={EARLIER + 1}", f"--reward={rng.normal()}", f"--next-obs={later}"
-        return times | {
-            "tell s": wall("tell", run, *result),
-            "later ask s": wall("ask", run, f"--obs={later}"),
-            "repeated ask s": wall("ask", run, f"--obs={later}"),
-            "status s": wall("status", run),
+        run, log = Path(folder) / "run", f"data.path={random_log(work, ROWS)}"
+        brief = "offline.steps=20", "dynamics.policy_steps=0", "online.queries=2000"
+        train(run, "task=custom", log, *BOX, *brief, f"online.strategy={strategy}")
+        load_dynamics(run)  # which a default run has fitted before its first query
+        pgo2("ask", run, f"--obs={state()}")
+        times = {
+            "torch s": wall(subprocess.run, [sys.executable, "-c", "import torch"]),
+            "tell s": wall(pgo2, "tell", run, "--query=1", "--reward=0", f"--next-obs={state()}"),
+            "ask s": wall(pgo2, "ask", run, f"--obs={state()}"),
         }
+        if at_once:
+            QueryCampaign(run).tell_many(
+                [
+                    {"query": query, "reward": rng.normal(), "action": rng.random(ACTIONS)}
+                    | {key: rng.normal(size=OBSERVATIONS) for key in _STATES}
+                    for query in range(2, at_once + 2)
+                ]
+            )
+            times["ask after many s"] = wall(pgo2, "ask", run, f"--obs={state()}")
+        return times
 
 
-CASES = {"commands, 1,000,000 rows": partial(measure, 1_000_000)}
+_STATES = "observation", "next_observation"
+CASES = {
+    "commands": partial(measure, "q_greedy", 1000),
+    "commands, pseudometric": partial(measure, "pseudometric", 0),
+}

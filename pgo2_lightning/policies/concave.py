@@ -81,10 +81,14 @@ class ConcavePolicy(Policy):
             return settled_ascent(ascend, objective.prior, self.iterations)[:, 0]
         return greedy(objective, self.iterations).action
 
-    def for_export(self) -> Self:
-        policy = super().for_export()
+    def settling(self) -> Self:
+        """The same weights, with a solver that stops once no action moves by more than rounding."""
+        policy = copy.copy(self)
         policy.stops_early = not self.units.discrete
         return policy
+
+    def for_export(self) -> Self:
+        return super().for_export().settling()
 
     def with_encoder_held(self, held: bool) -> "ConcavePolicy":
         """The same policy. A held encoder is part of the units: states are then its features."""

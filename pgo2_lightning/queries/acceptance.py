@@ -110,7 +110,7 @@ class Trials:
         return Trial(rollout.total(rollout.rewards), penalties, costs, steps, breaches)
 
     def of_policy(self, policy: ConcavePolicy) -> Trial:
-        return self.of(acting_on_cpu(policy, self.simulator))
+        return self.of(acting_on_cpu(policy.settling(), self.simulator))
 
     def compare(self, new_policy: ConcavePolicy, old_policy: ConcavePolicy) -> Comparison:
         """The interval holds the members' spread and the starts', and the model's likely error."""

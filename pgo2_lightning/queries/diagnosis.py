@@ -15,7 +15,7 @@ from pgo2_lightning.dynamics.simulator import Act, Simulator
 from pgo2_lightning.evaluation.modelled import roll_out
 from pgo2_lightning.policies.batch import Batch
 from pgo2_lightning.policies.units import Units
-from pgo2_lightning.queries.acceptance import STUDENT
+from pgo2_lightning.queries.acceptance import STUDENT, Diagnosis
 from pgo2_lightning.queries.correction import Corrected
 from pgo2_lightning.queries.entries import Columns
 
@@ -73,6 +73,14 @@ def _outliers(corrected: Corrected) -> Tensor:
     limit = (_WILD * typical).maximum(2 * corrected.held_out.abs().amax(0)).clamp(min=10 * _VISIBLE)
     blind = corrected.steps.age[:, None] < model.layout.lags
     return left > limit + blind * _WILD * pad(model.unaided, (0, 1))
+
+
+def diagnose(corrected: Corrected, logged: Simulator, units: Units, names: Names) -> Diagnosis:
+    """Whether it has changed is unknown if the new steps follow no rule, old or new."""
+    found = findings(corrected, changed_columns(corrected, logged), units, names)
+    found += changed_endings(corrected)
+    unexplained = corrected.distrust >= 1 and corrected.misfit > corrected.model.misfit.max()
+    return Diagnosis(bool(found) or (None if unexplained else False), found)
 
 
 def changed_columns(corrected: Corrected, logged: Simulator) -> Tensor:

@@ -176,13 +176,9 @@ class ModelPlanner(Planner):
         by_phi = self.config.distance == "pseudometric"
         embed = by_pseudometric(policy, modelling.rows) if by_phi else None
         corrected, suspects = modelling.corrected(self.evidence.rows(units), embed)
-        changed = diagnosis.changed_columns(corrected, modelling.simulator())
-        findings = diagnosis.findings(corrected, changed, units, self.names)
-        findings += diagnosis.changed_endings(corrected)
-        unexplained = corrected.distrust >= 1 and corrected.misfit > corrected.model.misfit.max()
-        found = Diagnosis(bool(findings) or (None if unexplained else False), findings)
+        found = diagnosis.diagnose(corrected, modelling.simulator(), units, self.names)
         if self.evidence.speaking:
-            offline = acting_on_cpu(self.offline, corrected)
+            offline = acting_on_cpu(self.offline.settling(), corrected)
             cost = diagnosis.cost_of_queries(corrected, offline) if corrected.distrust < 1 else None
             found = replace(found, suspects=suspects, cost=cost)
         firsts = corrected.steps.contexts[corrected.steps.age == 0, : corrected.layout.states]

@@ -70,7 +70,12 @@ def settled_ascent(objective: ValueAndGradient, start: Tensor, iterations: int) 
         return count + 1, moving, action, *new[1:]
 
     moving = torch.ones_like(state.radius, dtype=torch.bool)
-    return torch.while_loop(goes_on, step, (torch.ones((), dtype=torch.int64), moving, *state))[2]
+    loop = (torch.ones((), dtype=torch.int64), moving, *state)
+    if torch.compiler.is_exporting():
+        return torch.while_loop(goes_on, step, loop)[2]
+    while goes_on(*loop):
+        loop = step(*loop)
+    return loop[2]
 
 
 class _Ascent(NamedTuple):

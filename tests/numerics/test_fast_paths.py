@@ -119,17 +119,7 @@ def test_a_dead_units_moments_reach_zero_and_other_arithmetic_is_left_alone():
     assert (torch.tensor(1e-38) / 100).item() > 0
 
 
-@pytest.fixture
-def plain_loop(monkeypatch):
-    def while_loop(goes_on, step, state):
-        while goes_on(*state):
-            state = step(*state)
-        return state
-
-    monkeypatch.setattr(torch, "while_loop", while_loop)  # tests/export traces the real one
-
-
-def test_the_exported_solver_does_not_stop_at_the_foot_of_a_gentle_slope(plain_loop):
+def test_the_exported_solver_does_not_stop_at_the_foot_of_a_gentle_slope():
     slopes = torch.logspace(-7, -3, 200)[:, None]
 
     def ridge(actions):
@@ -143,7 +133,7 @@ def test_the_exported_solver_does_not_stop_at_the_foot_of_a_gentle_slope(plain_l
 
 @pytest.mark.parametrize(("size", "depth", "centred"), [(1, 2, True), (4, 1, False), (6, 3, True)])
 @torch.no_grad()
-def test_the_exported_objective_and_solver_are_the_policys(size, depth, centred, plain_loop):
+def test_the_exported_objective_and_solver_are_the_policys(size, depth, centred):
     network = PGO2Network((3,), size, False, ModelConfig(convex_depth=depth, centred=centred))
     network.pull.fill_(0.05)
     objective, actions = network.objective(torch.randn(200, 3)), 2 * torch.rand(200, 5, size) - 1

@@ -77,11 +77,8 @@ class Subject:
         found = Diagnosis(suspects=[n for part in self.campaigns for n in part.suspects])
         if self.present is None:
             return found
-        corrected = self.present.simulator
-        changed = diagnosis.changed_columns(corrected, self.logged)
-        findings = diagnosis.findings(corrected, changed, self.units, self.names)
-        findings += diagnosis.changed_endings(corrected)
-        return replace(found, changed=bool(findings), findings=findings)
+        own = diagnosis.diagnose(self.present.simulator, self.logged, self.units, self.names)
+        return replace(own, suspects=found.suspects)
 
     def _corrected(self, evidence: Evidence) -> Correction | None:
         modelling, count = self.modelling, len(evidence)
