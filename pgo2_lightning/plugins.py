@@ -20,6 +20,17 @@ def is_path(name: str) -> bool:
     return bool(set(name) & set(".:"))
 
 
+def path_of(value: Any) -> Any:
+    """The name of a class or a function, as a config holds it. Any other value is left alone."""
+    if not (inspect.isclass(value) or inspect.isfunction(value)):
+        return value
+    if "<" in value.__qualname__:
+        raise UserError(
+            f"Define {value.__qualname__} at the top of a module, so that it has a name."
+        )
+    return f"{value.__module__}:{value.__qualname__}"
+
+
 def code_of(spec: Any) -> Code | None:
     settings = dict(spec) if isinstance(spec, dict) else {TARGET: spec}
     path = settings.pop(TARGET, None)

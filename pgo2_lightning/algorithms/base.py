@@ -8,6 +8,8 @@ from collections.abc import Callable, Hashable, Iterable
 from dataclasses import replace
 from typing import Any, Self, TypeVar
 
+import lightning
+import numpy as np
 import torch
 from lightning import LightningModule, Trainer
 from lightning.fabric.utilities.cloud_io import get_filesystem
@@ -28,7 +30,6 @@ from pgo2_lightning.files import check_format
 from pgo2_lightning.losses.descent import backpropagate, descend, flushing_subnormals
 from pgo2_lightning.networks.precision import mixed_precision
 from pgo2_lightning.policies.batch import Buffer, buffer_of
-from pgo2_lightning.policies.limits import Limits
 from pgo2_lightning.policies.policy import Policy
 from pgo2_lightning.seeding import Noise, derive_seed
 
@@ -56,6 +57,7 @@ class _FromSpec(ABCMeta):
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(derive_seed(setup.seed, "weights"))
             module = type.__call__(form_for(cls, setup.units.discrete), setup)
+        module.planned_steps = module.steps
         # An encoder's dropout or batch statistics would differ between ranks, and after a resume.
         module.train(setup.model.encoder is None)
         return module if own else module.for_plant()
@@ -74,6 +76,8 @@ class Algorithm(LightningModule, metaclass=_FromSpec):
     phase = "offline"
     reads_periods = False  # True if an update needs the rest of its period's rows
     policy: Policy
+    planned_steps: int  # `steps`, before a Trainer has set another length
+    updates: Tensor  # that its last fit took
     noise: Noise  # on the training device, and seeded anew for each step and rank
 
     def __init__(self, setup: Setup) -> None:
@@ -83,13 +87,14 @@ class Algorithm(LightningModule, metaclass=_FromSpec):
         self.given = setup  # Lightning has a hook called `setup`
         self.units, self.algo, self.steps = setup.units, setup.algo, setup.offline.steps
         self.stretch = 1.0  # the length of each stage, over its planned length
+        self.register_buffer("updates", torch.zeros((), dtype=torch.int64))
         self.adams: list[Adam] = []
         self.graphs: GraphCache | None = None
         self.val_loss, self.val_action_error, self.val_q = (
             MeanMetric(nan_strategy="disable") for _ in range(3)
         )
         self._latest: Metrics = {}
-        self._in_trainer = False
+        self._in_trainer = self._for_plant = False
 
     # What a method writes
 
@@ -158,38 +163,46 @@ class Algorithm(LightningModule, metaclass=_FromSpec):
     def for_plant(self) -> Self:
         """Its policy then knows the user's names, and refuses a wild reading."""
         spec, policy = self.given.spec, self.policy
-        policy.limit(Limits(), spec.seen)
+        self._for_plant = True
+        policy.limit(policy.guard.limits, spec.seen)
         policy.describe(spec.observation_names, spec.action_names, spec.codebook)
         return self
 
     def attach(self, spec: Spec) -> None:
         """Train on that log from now on. The scalers stay as they are."""
+        self._check_columns(spec, "the data")
         ours = self.given.spec
-        for part in ("space", "state_shape", "observation_names", "codebook"):
-            if getattr(spec, part) != getattr(ours, part):
-                raise UserError(
-                    f"This module was built for the {part} {getattr(ours, part)}, and the data "
-                    f"has {getattr(spec, part)}."
-                )
-        self.given = replace(self.given, spec=replace(ours, log=spec.log, digest=spec.digest))
+        seen = ours.seen.widened([spec.seen.low, spec.seen.high])
+        self.given = replace(
+            self.given, spec=replace(ours, log=spec.log, digest=spec.digest, seen=seen)
+        )
+        if self._for_plant:
+            self.for_plant()
 
     def checkpoint(self) -> dict[str, Any]:
-        """What `restore` needs of one, with no Trainer."""
+        """All of one but a Trainer's own state."""
         optimizers = [adam.state_dict() for adam in self.adams]
         checkpoint = {"state_dict": self.state_dict(), "optimizer_states": optimizers}
         self.on_save_checkpoint(checkpoint)
-        return checkpoint
+        return checkpoint | {"pytorch-lightning_version": lightning.__version__}
 
     def restore(self, checkpoint: dict[str, Any]) -> Self:
         self.on_load_checkpoint(checkpoint)
         self.load_state_dict(checkpoint["state_dict"])
         return self
 
-    def clone(self, spec: Spec | None = None) -> Self:
-        """A copy that has no Trainer. One loaded from a checkpoint must be given its log's spec."""
-        setup = copy.deepcopy(replace(self.given, spec=None))  # type: ignore[arg-type]
-        setup.spec, setup.units = spec or self.given.spec, setup.units.cpu()
-        return type(self)(setup).to(self.device).restore(copy.deepcopy(self.checkpoint()))
+    def clone(self, log: Transitions) -> Self:
+        """A copy on the CPU that has no Trainer, and reads that log."""
+        setup = copy.deepcopy(replace(self.given, spec=replace(self.given.spec, log=None)))
+        setup.spec, setup.units = replace(setup.spec, log=log), setup.units.cpu()
+        return type(self)(setup).restore(copy.deepcopy(self.checkpoint()))
+
+    def check_fitted(self) -> None:
+        """Before its policy goes anywhere near a real system."""
+        if not self.updates:
+            raise UserError("This module has not been fitted: trainer.fit(model, data).")
+        if not self.policy.is_finite():
+            raise UserError("Training diverged. Lower offline.lr or metric.lr.")
 
     # Lightning's hooks
 
@@ -212,7 +225,7 @@ class Algorithm(LightningModule, metaclass=_FromSpec):
         total = self.trainer.estimated_stepping_batches
         if math.isfinite(total) and total > 0:
             if not self.global_step:  # a resumed fit stays in the stage that it has reached
-                self.stretch *= total / self.steps
+                self.stretch = total / self.planned_steps
             self.steps = int(total)
         generator = torch.Generator(self.device)
         if self.graphs is not None:
@@ -241,6 +254,7 @@ class Algorithm(LightningModule, metaclass=_FromSpec):
             optimizer.zero_grad()
             optimizer.step()
         self._latest |= metrics
+        self.updates.fill_(step + 1)
         if self.logs_at(step):
             self.log_dict(self._latest, sync_dist=True, batch_size=1)
         return metrics
@@ -268,17 +282,29 @@ class Algorithm(LightningModule, metaclass=_FromSpec):
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         if checkpoint["format"] == 1:  # which counted its steps with an optimizer of their own
-            checkpoint["state_dict"] = self.without_clock(checkpoint["state_dict"])
+            self.updates.fill_(checkpoint["global_step"])
+            checkpoint["state_dict"] = self.upgraded(checkpoint["state_dict"])
             del checkpoint["optimizer_states"][0]
         else:
+            saved = Setup.from_hparams(checkpoint["hyper_parameters"], {})
+            self._check_columns(saved.spec, "the checkpoint")
+            scales = (
+                (units.value.offset, units.value.scale) for units in (self.units, saved.units)
+            )
+            if not np.allclose(*scales):
+                raise UserError(
+                    "This checkpoint was trained on another log, or with another gamma. To go on "
+                    "from its weights, build the module with load_from_checkpoint."
+                )
             self.steps, self.stretch = checkpoint["steps"], checkpoint["stretch"]
         # Outside a Trainer too, since a baseline goes on training on the queries.
-        for adam, saved in zip(self.adams, checkpoint.get("optimizer_states", ()), strict=False):
-            adam.load_state_dict(adam.state_dict() | {"state": saved["state"]})
+        for adam, kept in zip(self.adams, checkpoint.get("optimizer_states", ()), strict=False):
+            adam.load_state_dict(adam.state_dict() | {"state": kept["state"]})
 
-    def without_clock(self, weights: dict[str, Tensor]) -> dict[str, Tensor]:
-        """The weights of a checkpoint in format 1, as format 2 has them."""
-        return {name: weight for name, weight in weights.items() if name != "clock"}
+    def upgraded(self, weights: dict[str, Tensor]) -> dict[str, Tensor]:
+        """The weights of a checkpoint in any format, as the latest has them."""
+        later = {k: tensor for k, tensor in self.state_dict().items() if k in ("updates", "spare")}
+        return later | {name: weight for name, weight in weights.items() if name != "clock"}
 
     @classmethod
     def load_from_checkpoint(  # type: ignore[override]
@@ -299,6 +325,13 @@ class Algorithm(LightningModule, metaclass=_FromSpec):
             checkpoint_path, map_location, weights_only=True, **given
         )
         return module.for_plant()
+
+    def _check_columns(self, spec: Spec, whose: str) -> None:
+        for part in ("space", "state_shape", "observation_names", "action_names", "codebook"):
+            if (theirs := getattr(spec, part)) != (ours := getattr(self.given.spec, part)):
+                raise UserError(
+                    f"This module was built for the {part} {ours}, and {whose} has {theirs}."
+                )
 
     def _step(self, optimizer: Optimizer) -> None:
         """Lightning counts the steps of the optimizers that it wraps, so a batch steps just one."""

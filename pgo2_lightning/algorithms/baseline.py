@@ -85,7 +85,11 @@ class Baseline(Algorithm):
         return replace(batch, rewards=batch.rewards * self.reward_scale)
 
     def network(self, outputs: int, members: int = 1, takes_action: bool = False) -> Network:
-        """A new network, of the size and with the encoder that `model.*` sets."""
+        """A new network, of the size and with the encoder that `model.*` sets.
+
+        Call it as `network(states)`, or with `takes_action` as `network(states, actions)`. It
+        returns (members, rows, outputs).
+        """
         action_size = self.units.action_size if takes_action else 0
         return Network(self.units.state_shape, self.given.model, outputs, members, action_size)
 
@@ -94,6 +98,7 @@ class Baseline(Algorithm):
         return batch.rewards + self.algo.gamma * torch.where(batch.terminated, 0.0, next_values)
 
     def target_of(self, module: _Module) -> _Module:
+        """A frozen copy, for `track` to move."""
         return copy.deepcopy(module).requires_grad_(False)
 
     @torch.no_grad()

@@ -12,6 +12,7 @@ from pgo2_lightning.algorithms.base import Algorithm
 from pgo2_lightning.algorithms.baseline import Baseline
 from pgo2_lightning.algorithms.registry import entry_of
 from pgo2_lightning.data.spaces import DiscreteActions
+from pgo2_lightning.errors import UserError
 from pgo2_lightning.policies.batch import Batch
 from pgo2_lightning.policies.policy import Policy
 from pgo2_lightning.queries.acceptance import Verdict
@@ -51,6 +52,8 @@ class ContinuedTraining(Learner):
         high: np.ndarray | None = None,
         allowed: list[int] | None = None,
     ) -> Proposal:
+        if not self.policy.is_finite():
+            raise UserError("Training on the queries diverged. Lower online.lr_share in a new run.")
         units, noise = self.policy.units, self._noise("explore", len(self.queries) + self.supposed)
         state, space = units.state_of(observation), units.space
         action = units.user_action(self.algorithm.explore(state, noise))[0].cpu().numpy()
@@ -80,7 +83,7 @@ class ContinuedTraining(Learner):
         return {"weights": self.algorithm.state_dict(), "optimizers": optimizers}
 
     def load_state(self, state: dict[str, Any]) -> None:
-        self.algorithm.load_state_dict(self.algorithm.without_clock(state["weights"]))
+        self.algorithm.load_state_dict(self.algorithm.upgraded(state["weights"]))
         for optimizer, saved in zip(self.algorithm.adams, state["optimizers"], strict=True):
             optimizer.load_state_dict(saved)
 

@@ -13,7 +13,7 @@ from pgo2_lightning.dynamics.config import DynamicsConfig
 from pgo2_lightning.errors import UserError, unknown_name
 from pgo2_lightning.losses.config import MetricConfig
 from pgo2_lightning.networks.config import ModelConfig
-from pgo2_lightning.plugins import code_of, is_path
+from pgo2_lightning.plugins import code_of, is_path, path_of
 from pgo2_lightning.policies.units import Units
 from pgo2_lightning.queries.config import OnlineConfig
 from pgo2_lightning.ranges import check_value
@@ -72,9 +72,8 @@ class Setup(Settings):
 
     @classmethod
     def from_hparams(cls, hparams: Mapping[str, Any], given: Mapping[str, Any]) -> "Setup":
-        saved = dict(hparams)
-        spec, units = Spec.from_dict(saved.pop("spec")), Units.rebuild(saved.pop("units"))
-        settings = _settings(saved, given)
+        spec, units = Spec.from_dict(hparams["spec"]), Units.rebuild(hparams["units"])
+        settings = _settings({name: hparams[name] for name in (*SECTIONS, "seed")}, given)
         units.value = replace(units.value, gamma=settings.algo.gamma)
         return cls(spec=spec, units=units, **_sections(settings))
 
@@ -114,8 +113,7 @@ def _set(section: Any, prefix: str, key: str, value: Any) -> None:
         for inner, item in ({rest: value} if rest else value).items():
             _set(present, f"{prefix}{name}.", inner, item)
         return
-    if isinstance(value, type):
-        value = f"{value.__module__}:{value.__qualname__}"
+    value = path_of(value)
     # NumPy's numbers would keep a checkpoint from loading with `weights_only`.
     value = list(value) if isinstance(value, tuple) else getattr(value, "tolist", lambda: value)()
     allowed = {kinds[name], *get_args(kinds[name])}

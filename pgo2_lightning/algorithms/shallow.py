@@ -55,9 +55,6 @@ class Shallow(Baseline):
         if spec.digest != self.given.spec.digest:
             raise UserError(f"algo={self.algo.name} is built from its log. Build it from this one.")
 
-    def without_clock(self, weights: dict[str, Tensor]) -> dict[str, Tensor]:
-        return super().without_clock(weights) | {"spare": self.spare.detach()}
-
     def use_cuda_graphs(self) -> None:
         """A pass branches on its data, and is not worth a graph."""
 

@@ -1,5 +1,6 @@
 """Spending the query budget from inside a Trainer."""
 
+import copy
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -14,9 +15,9 @@ from pgo2_lightning.algorithms.continued import ContinuedTraining
 from pgo2_lightning.algorithms.online import QueryPhase
 from pgo2_lightning.algorithms.registry import entry_of
 from pgo2_lightning.callbacks.scalars import write_scalars
+from pgo2_lightning.data.formula import RewardFormula
 from pgo2_lightning.errors import UserError
 from pgo2_lightning.policies.concave import ConcavePolicy
-from pgo2_lightning.policies.limits import Limits
 from pgo2_lightning.policies.policy import Policy
 from pgo2_lightning.queries.acceptance import Verdict
 from pgo2_lightning.queries.base import Learner, Proposal
@@ -76,53 +77,69 @@ class OnlineQueries(Callback):
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self.journal = self.journal or Path(state_dict["journal"])
+        if not self.journal.exists():
+            raise UserError(
+                f"This checkpoint's queries were kept in {self.journal}, which is gone. Give its "
+                "new place as journal=, so that none is asked twice."
+            )
 
-    def on_train_start(self, trainer: Any, module: LightningModule) -> None:
+    def on_fit_start(self, trainer: Any, module: LightningModule) -> None:
         assert isinstance(module, Algorithm)
         if entry_of(module.algo).queries != "steps":
             raise UserError(f"{type(module).__name__} does not learn from a query's reward.")
+        if getattr(trainer.strategy, "_start_method", "popen") != "popen":
+            raise UserError('OnlineQueries cannot hand back a policy from a spawn. Use "ddp".')
         self._task = GivenEnvironment(self.env, module.given.log, module.units.space)
-        if not self.journal:
-            self.journal = Path(trainer.log_dir or ".").absolute() / "journal.json"
-            if self.journal.exists() and not trainer.fast_dev_run:
-                raise UserError(
-                    f"{self.journal} holds an earlier fit's queries. Pass it as journal= to learn "
-                    "from them, or pass another file."
-                )
-
-    def on_train_end(self, trainer: Any, module: LightningModule) -> None:
-        path = self.journal
-        assert isinstance(module, Algorithm) and path is not None
         if trainer.fast_dev_run:
             return
-        offline, learner = _learner_of(module, self.queries)
-        journal, spec = (
-            ranks.from_first(lambda: Journal.open(path)),
-            module.given.spec,
-        )
+        path = self.journal or Path(trainer.log_dir or ".").absolute() / "journal.json"
+        if not self.journal and Journal.open(path).queries:
+            raise UserError(
+                f"{path} holds an earlier fit's queries. Pass it as journal= to learn from them, "
+                "or pass another file."
+            )
+        self.journal = path
+        if trainer.is_global_zero:
+            Journal.open(path).save()
+
+    def on_fit_end(self, trainer: Any, module: LightningModule) -> None:
+        """Lightning calls this even if a resumed fit has no step left to take."""
+        if trainer.fast_dev_run:
+            return
+        path = self.journal
+        assert isinstance(module, Algorithm) and path is not None
+        module.check_fitted()
+        spec, log, formula = module.given.spec, module.given.log, None
+        if log.settings and log.settings.reward:
+            names = log.observation_names, log.action_names, log.codebook
+            formula = RewardFormula(log.settings.reward, *names)
+        offline, learner = _learner_of(module, self.queries, formula)
+        journal = ranks.from_first(lambda: Journal.open(path))
         for query in journal.sound:
             learner.record(query)
-        source = EnvironmentQueries(self._task, journal, seen=spec.seen)
+        source = EnvironmentQueries(self._task, journal, formula=formula, seen=spec.seen)
         for step in range(max(self.queries - len(journal.queries), 0) + len(journal.sound)):
             proposal = source.ask(learner) if step == len(learner.queries) else None
             metrics = _metrics_of(learner.queries[step], proposal) | learner.learn()
             write_scalars(trainer, metrics, step + 1)
         adapted, self.verdict = learner.finalise()
-        self.policy = (adapted if self.verdict.accepted else offline).limit(
-            Limits(), spec.seen.widened_by(learner.queries)
-        )
+        self.policy = adapted if self.verdict.accepted else offline
+        self.policy.limit(offline.guard.limits, spec.seen.widened_by(learner.queries))
         self.policy.describe(spec.observation_names, spec.action_names, spec.codebook)
 
 
-def _learner_of(module: Algorithm, queries: int) -> tuple[Policy, Learner]:
+def _learner_of(
+    module: Algorithm, queries: int, formula: RewardFormula | None
+) -> tuple[Policy, Learner]:
     """The offline policy as a run would keep it, and a learner that leaves the module as it is."""
-    module = module.clone()
-    given, policy = module.given, module.policy.limit(Limits())
+    log, limits = module.given.log, module.policy.guard.limits
+    module = module.clone(log)
+    given, policy = module.given, module.policy.limit(limits)
     given.online.queries = queries
     if isinstance(module, Baseline):
-        return module.clone().policy, ContinuedTraining(module, given.online)
+        return copy.deepcopy(policy), ContinuedTraining(module, given.online)
     assert isinstance(policy, ConcavePolicy)
-    modelling = Modelling(given.log, policy, given.dynamics, module.steps, given.seed)
+    modelling = Modelling(log, policy, given.dynamics, module.steps, given.seed, formula=formula)
     if modelling.policy_steps:
         policy = improve_offline(modelling, policy, FinalFit.run)[0]
     sections = given.online, given.metric, given.solver

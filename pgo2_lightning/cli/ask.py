@@ -5,7 +5,8 @@
   pgo2 ask runs/a --count 2 --obs=512,3.1 --obs=498,2.7
 
 Asking spends nothing. Another state, or other limits, replace the pending query.
-A limit is one number, one for each action column, or name=value pairs.
+A limit is one number, one for each action column, or name=value pairs. With --count, give --obs
+and --last-action once or that many times, and --json prints a list.
 """
 
 import argparse

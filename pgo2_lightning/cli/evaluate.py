@@ -6,7 +6,12 @@ pgo2 evaluate runs/a --policy offline --method fitted-q --json
 pgo2 evaluate runs/a --method lstd-lambda --lambda 0.9 --incremental
 
 A simulator gets rollouts. Any other run gets its model, as the queries have corrected it.
-None of this spends a query or changes the run.
+None of this spends a query or changes the run. With --data, that log gives the starts, and
+corrects the model in place of the queries.
+
+--json gives policy, method, episodes, warnings, and estimate and log_estimate, each with value,
+gamma, low and high; or null, with a reason. Rollouts add return, score and starts; the model adds
+corrected and breaches; the others add outside_support, from 0.1 of which they give no estimate.
 """
 
 import argparse

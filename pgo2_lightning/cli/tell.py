@@ -6,7 +6,11 @@
   pgo2 tell runs/a --query 3 --discard
   pgo2 tell runs/a --file tries.csv
 
-The result is on disk when this returns. Telling it again is safe.
+The result is on disk when this returns. Telling it again is safe. A try made without asking
+counts against the budget. --correct, with its result, restores a discarded query.
+
+A file's columns are query, reward and next_NAME; and, if you wish, the observations and actions as
+applied, terminated, truncated and discard. An empty cell is not given.
 """
 
 import argparse

@@ -63,6 +63,8 @@ def load_transitions(
     ):
         for name in given.keys() - keys:
             raise unknown_name(kind, name, keys)
+    if callable(settings.get("reader")):
+        source = settings.pop("reader")(source)
     config = DataConfig(columns=ColumnsConfig(**(columns or {})), **settings)
     config.path = str(source) if isinstance(source, str | PathLike | list | tuple) else None
     vouch(filter(None, [config.reader_code()]))

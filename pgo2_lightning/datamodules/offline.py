@@ -130,7 +130,7 @@ class OfflineDataModule(LightningDataModule):
                 return Minibatch(step, buffer[drawn(number)[rows]], slice(0, size))
             return Minibatch(step, stack(number), rows)
 
-        length = self.epoch_steps or module.steps
+        length = self.epoch_steps or module.planned_steps
         if trainer.max_steps > 0:
             length = min(self.epoch_steps or trainer.max_steps, trainer.max_steps)
         return StepStream(minibatch, lambda: trainer.global_step, length)

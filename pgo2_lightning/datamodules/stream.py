@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from itertools import count
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
 
@@ -22,3 +22,10 @@ class StepStream(Generic[T]):
 
     def __iter__(self) -> Iterator[T]:
         yield from map(self.make, count(self.first()))
+
+    def state_dict(self) -> dict[str, Any]:
+        """With these two, Lightning knows that an epoch can be resumed part of the way through."""
+        return {}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        pass

@@ -72,6 +72,8 @@ class EnvironmentQueries:
         _seed_globals(learner, "step")
         after, reward, terminated, truncated, _ = self._env.step(proposal.action)
         if not np.isfinite(np.append(after, float(reward))).all():
+            here = as_entry(observation)  # the try is spent, though it has no answer
+            self._journal(Query(number, here, proposal.action, 0.0, here, discarded=True), None)
             self._fall_back(learner, proposal.action)
             raise UserError(
                 f"Query {number}: the environment answered action {proposal.action} "

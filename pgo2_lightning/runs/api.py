@@ -2,13 +2,15 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
+from inspect import signature
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from lightning import Callback
+from lightning import Callback, Trainer
 
 from pgo2_lightning.algorithms.base import Algorithm
+from pgo2_lightning.algorithms.registry import name_of
 from pgo2_lightning.algorithms.setup import SECTIONS
 from pgo2_lightning.callbacks.safe_stop import Stopped
 from pgo2_lightning.data.codebook import Codebook
@@ -16,6 +18,7 @@ from pgo2_lightning.data.spaces import ActionSpace, BoxActions
 from pgo2_lightning.data.storage import log_digest
 from pgo2_lightning.data.transitions import Transitions
 from pgo2_lightning.errors import UserError
+from pgo2_lightning.plugins import path_of
 from pgo2_lightning.policies.policy import Policy
 from pgo2_lightning.runs import training
 from pgo2_lightning.runs.compose import compose, parse
@@ -58,6 +61,7 @@ def train(
         callbacks: Lightning callbacks for every phase. Pass them again when you resume.
         conf: The folder of `config.yaml` and `experiment/`, if it exists.
         **settings: Sections of the config, such as `offline={"steps": 500}`, or `algo="cql"`.
+            A class may stand for its name, and `trainer` may hold objects, such as a logger.
 
     Raises:
         UserError: For a mistake in a setting or in the log.
@@ -89,7 +93,20 @@ def train(
         stated["data.path"], log = log, None
     if isinstance(callbacks, Mapping):
         stated["callbacks"], callbacks = callbacks, ()
-    return _run(compose(stated, Path(conf) if conf else None), Given(log, callbacks))
+    callbacks = callbacks if isinstance(callbacks, Sequence) else [callbacks]
+    if not all(isinstance(callback, Callback) for callback in callbacks):
+        raise UserError("callbacks takes instances of lightning.Callback, as in [Mine()].")
+    for key in stated.keys() & signature(Trainer).parameters.keys() - {"callbacks"}:
+        raise UserError(f"{key} is the Trainer's. Give it as trainer={{'{key}': ...}}.")
+    objects = {
+        key.removeprefix("trainer."): stated.pop(key)
+        for key, value in list(stated.items())
+        if key.startswith("trainer.") and not _is_plain(value)
+    }
+    if isinstance(method := stated.get("algo.name"), type):
+        stated["algo.name"] = name_of(method)
+    stated = {key: path_of(value) for key, value in stated.items()}
+    return _run(compose(stated, Path(conf) if conf else None), Given(log, callbacks, objects))
 
 
 def from_module(
@@ -98,6 +115,7 @@ def from_module(
     """A run whose offline fit is that module's."""
     if not (isinstance(model, Algorithm) and isinstance(log, Transitions)):
         raise UserError("Give a trained module, such as PGO2, and what load_transitions returned.")
+    model.check_fitted()
     given, space = model.given, model.units.space
     task = _stated_actions(space, given.spec.codebook)
     read = with_stated_actions(log, *map(task.get, ("action_low", "action_high", "action_count")))
@@ -135,6 +153,12 @@ def _as_read(log: Any) -> dict[str, Any]:
     return flatten({"data": asdict(replace(log.settings, path=None, reader=None))})
 
 
+def _is_plain(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return all(map(_is_plain, value))
+    return isinstance(value, str | int | float | Mapping | type | None)
+
+
 def _is_log(value: Any) -> bool:
     return value is not None and not isinstance(value, Mapping)
 
@@ -146,5 +170,7 @@ def _run(config: Config, given: Given) -> TrainedRun:
     try:
         return TrainedRun(Path(config.run.dir), training.train(config, given))
     except Stopped as stop:
-        message = f"Stopped and saved. Go on with run.dir={config.run.dir} and resume=True."
+        message = (
+            f"Stopped and saved. Go on with train({f'run.dir={config.run.dir}'!r}, resume=True)"
+        )
         raise KeyboardInterrupt(message) from stop

@@ -22,19 +22,31 @@ class Anchor:
 
 @dataclass(frozen=True)
 class Asked:
-    """A proposed query."""
+    """A proposed query.
+
+    Attributes:
+        action: A list; or if discrete a whole number, or what stands in the log.
+        named_action: The same by column name.
+        remaining: Of the budget, with this query, which is not spent until it is told.
+        limits: `low` and `high`, or `allowed`.
+        anchor: The logged row that it resembles. The default strategy matches none.
+        unusualness: 0 in the thick of the log, and 1 beyond every logged row.
+        prefers_reset: Whether going back to the episode's start would teach more. It is advice.
+        replaced: Earlier proposals for this query, in another state or under other limits.
+        safe: Whether it is predicted to keep the limits on observations, if any are set.
+    """
 
     query: int
-    action: Any  # a list; or if discrete a whole number, or what stands in the log
-    remaining: int  # with this query, which is not spent until it is told
+    action: Any
+    remaining: int
     named_action: dict[str, Any]
     observation: dict[str, Any]
-    limits: dict[str, list[Any]]  # low and high, or allowed
-    anchor: Anchor | None  # None under a strategy that matches no row
-    unusualness: float  # 0 in the thick of the log, 1 beyond every logged row
+    limits: dict[str, list[Any]]
+    anchor: Anchor | None
+    unusualness: float
     prefers_reset: bool
-    replaced: int  # earlier proposals for this query, in another state or under other limits
-    safe: bool | None  # whether it is predicted to keep the limits on observations, if any are set
+    replaced: int
+    safe: bool | None
 
 
 @dataclass(frozen=True)
@@ -70,21 +82,34 @@ class Status:
 
 @dataclass(frozen=True)
 class Adapted:
-    """The verdict on a new policy, and what the evidence shows of the system."""
+    """The verdict on a new policy, and what the evidence shows of the system.
+
+    Attributes:
+        checks: Other figures behind the verdict, such as the current policy's rate of `breaches`.
+        policy: The one that is current now; `previous` was before.
+        changed: Whether the system differs from the log's. None with too few queries, with no
+            model, or if no one rule explains them.
+        findings: How it differs, in sentences.
+        gain: Predicted over the current policy, or over the one before if that came from the same
+            queries: `value`, `low` and `high`.
+        suspects: Queries that may have been told wrongly.
+        cost: The reward that the queries gave up. None if the model cannot tell.
+        since: When the change began, to about 60 rows, if a later log shows that.
+    """
 
     accepted: bool
     reason: str
     checks: dict[str, float]
     queries: int
-    policy: str  # current now
-    previous: str  # current before
+    policy: str
+    previous: str
     notes: list[str]
-    changed: bool | None = None  # whether the system differs from the log's; None if unknown
-    findings: list[str] = field(default_factory=list)  # how, in sentences
-    gain: dict[str, float] | None = None  # predicted: value, low and high
-    suspects: list[int] = field(default_factory=list)  # queries that may have been told wrongly
-    cost: float | None = None  # the reward that the queries gave up
-    since: str | None = None  # when the change began, if a later log shows that
+    changed: bool | None = None
+    findings: list[str] = field(default_factory=list)
+    gain: dict[str, float] | None = None
+    suspects: list[int] = field(default_factory=list)
+    cost: float | None = None
+    since: str | None = None
 
 
 def learned(report: Mapping[str, Any]) -> list[str]:

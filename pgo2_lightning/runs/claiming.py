@@ -7,6 +7,7 @@ from pgo2_lightning.data.digest import files_digest
 from pgo2_lightning.data.storage import save_log, stored_digest
 from pgo2_lightning.errors import UserError
 from pgo2_lightning.files import share, write_json
+from pgo2_lightning.policies.tensor_files import write_tensors
 from pgo2_lightning.runs.compose import save_config
 from pgo2_lightning.runs.config import Config
 from pgo2_lightning.runs.folder import FORMAT, OFFLINE, RunFolder
@@ -67,6 +68,8 @@ def _write_inputs(config: Config, folder: RunFolder, inputs: Inputs) -> None:
         # From which a baseline goes on training.
         if inputs.borrowed and source.offline_checkpoint.exists():
             share(source.offline_checkpoint, folder.offline_checkpoint)
+    if inputs.fitted:
+        write_tensors(folder.offline_checkpoint, inputs.algorithm.checkpoint())
     if not folder.log.exists():
         save_log(inputs.log, folder.log)
     spaces = {
@@ -76,7 +79,7 @@ def _write_inputs(config: Config, folder: RunFolder, inputs: Inputs) -> None:
         "action_names": inputs.log.action_names,
         "actions": asdict(inputs.task.space),
         **inputs.task.settled(),
-        "seen": asdict(inputs.algorithm.given.spec.seen),
+        "seen": asdict(inputs.datamodule.spec.seen),
         "digest": stored_digest(folder.log),
         "source": source_digest,
     }

@@ -44,6 +44,15 @@ _FREE = (
     "task.restore_state",
     "evaluation.episodes",
 )
+# But these of Lightning's arguments say how long, or how exactly, the offline phase trains.
+_SHAPING = (
+    "fast_dev_run",
+    "max_steps",
+    "max_epochs",
+    "max_time",
+    "limit_train_batches",
+    "precision",
+)
 # A run that borrows another's offline policy takes all its settings but these. The environment is
 # among them, so that no real system is stepped unless the user names it.
 _NOT_TRAINING = (*_FREE, "online.", "evaluation.", "task.env_")
@@ -151,6 +160,12 @@ def _resumed(settings: Settings, conf: Path | None) -> Config:
             raise UserError(
                 f"{folder} was started with {key}={then[key]}, and cannot resume with {value}. "
                 + _instead_of_resuming(folder, key)
+            )
+    for name in _SHAPING:
+        if (now := config.trainer.extra.get(name)) != (was := saved.trainer.extra.get(name)):
+            raise UserError(
+                f"{folder} was started with trainer.{name}={was}, and cannot resume with {now}. "
+                "Start another run, in another run.dir."
             )
     # New settings for a class are the user's, but the class is still the folder's choice.
     typed, before = named_in(layered(*given)), named_in(saved)

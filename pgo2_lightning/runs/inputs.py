@@ -1,9 +1,9 @@
 """Everything that a run reads before it writes: its task, its log and the user's classes."""
 
 import shlex
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,17 +11,19 @@ from lightning import Callback
 from lightning.pytorch.callbacks import EarlyStopping
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
-from pgo2_lightning.algorithms.base import Algorithm
+from pgo2_lightning.algorithms.base import CHECKPOINT_FORMAT, Algorithm
 from pgo2_lightning.algorithms.registry import entry_of
 from pgo2_lightning.callbacks.early_stopping import StopOnReports
 from pgo2_lightning.data.digest import files_digest
 from pgo2_lightning.data.storage import log_digest, open_log, stored_digest
 from pgo2_lightning.data.transitions import Transitions
 from pgo2_lightning.datamodules.offline import OfflineDataModule
+from pgo2_lightning.datamodules.spec import Spec
 from pgo2_lightning.errors import UserError
 from pgo2_lightning.plugins import load_plugin
 from pgo2_lightning.policies.limits import Limits
 from pgo2_lightning.policies.policy import Policy
+from pgo2_lightning.policies.tensor_files import read_tensors
 from pgo2_lightning.queries.entries import Columns
 from pgo2_lightning.queries.limits import resolve_limits
 from pgo2_lightning.queries.strategies import make_strategy
@@ -30,7 +32,7 @@ from pgo2_lightning.runs.config import Config
 from pgo2_lightning.runs.folder import OFFLINE, RunFolder
 from pgo2_lightning.runs.limiting import stated
 from pgo2_lightning.runs.loading import check_modelled, open_modelling
-from pgo2_lightning.runs.methods import find_expert, make_algorithm
+from pgo2_lightning.runs.methods import find_expert, make_algorithm, restored
 from pgo2_lightning.runs.settings import flatten
 from pgo2_lightning.runs.trainers import trainer_arguments
 from pgo2_lightning.runs.trusting import environment_of
@@ -47,6 +49,7 @@ class Given:
 
     log: Any = None  # a DataFrame or Transitions, in place of `data.path`
     callbacks: Sequence[Callback] = ()
+    trainer: Mapping[str, Any] = field(default_factory=dict)  # arguments that are objects
     model: Algorithm | None = None  # trained by the caller's own Trainer
 
 
@@ -84,7 +87,7 @@ def read_inputs(config: Config, given: Given, folder: RunFolder, stack: ExitStac
         StopOnReports(callback) if isinstance(callback, EarlyStopping) else callback
         for callback in (*named, *given.callbacks)
     ]
-    arguments = trainer_arguments(config)
+    arguments = trainer_arguments(config, given.trainer)
     datamodule: Callable[..., OfflineDataModule] = OfflineDataModule
     if config.datamodule is not None:
         datamodule = load_plugin("datamodule", config.datamodule, OfflineDataModule)
@@ -101,8 +104,8 @@ def read_inputs(config: Config, given: Given, folder: RunFolder, stack: ExitStac
     log = _read_log(config, given.log, folder, task)
     data = datamodule(log)
     data.space, data.held_out, data.epoch_steps = task.space, config.offline.held_out, None
-    model, trained = given.model, None
-    algorithm = make_algorithm(config, data.spec) if model is None else model.clone(data.spec)
+    fitted, trained = _fitted(config, given, folder, data.spec), None
+    algorithm = make_algorithm(config, data.spec) if fitted is None else fitted
     if folder.policy(OFFLINE).exists():
         trained = Policy.load(folder.policy(OFFLINE))
     elif config.offline.from_run is not None:
@@ -117,8 +120,18 @@ def read_inputs(config: Config, given: Given, folder: RunFolder, stack: ExitStac
     policy = (algorithm.policy if trained is None else trained).limit(limits)
     if limits.on_observations or config.model.history:
         check_modelled(policy, open_modelling(folder, config, log, policy))
-    origin = trained is not None, model is not None
+    origin = trained is not None, fitted is not None
     return Inputs(task, log, data, algorithm, policy, *origin, expert, callbacks, arguments)
+
+
+def _fitted(config: Config, given: Given, folder: RunFolder, spec: Spec) -> Algorithm | None:
+    """The caller's own module, or the one that a stopped run was given."""
+    if given.model is not None and spec.log is not None:
+        return given.model.clone(spec.log)
+    if folder.offline_checkpoint.exists() and not folder.policy(OFFLINE).exists():
+        saved = read_tensors(folder.offline_checkpoint, CHECKPOINT_FORMAT)
+        return None if "loops" in saved else restored(config, spec, saved)
+    return None
 
 
 def _callback(name: str, spec: Any) -> Callback:

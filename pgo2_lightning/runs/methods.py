@@ -1,5 +1,8 @@
 """Building a run's algorithm, and the expert that DAgger asks."""
 
+from dataclasses import replace
+from typing import Any
+
 from pgo2_lightning.algorithms.base import CHECKPOINT_FORMAT, Algorithm
 from pgo2_lightning.algorithms.baseline import Baseline
 from pgo2_lightning.algorithms.continued import ContinuedTraining
@@ -21,14 +24,25 @@ def make_algorithm(config: Config, spec: Spec) -> Algorithm:
     return algorithm_class(config.algo)(Setup.of(spec, config)).eval()
 
 
+def restored(config: Config, spec: Spec, checkpoint: dict[str, Any]) -> Algorithm:
+    """Its scalers may come from an earlier log, if the caller's own Trainer fitted it twice."""
+    setup = Setup.of(spec, config)
+    if "hyper_parameters" in checkpoint:
+        saved = Setup.from_hparams(checkpoint["hyper_parameters"], {})
+        setup = replace(setup, spec=replace(saved.spec, log=spec.log), units=saved.units)
+    return algorithm_class(config.algo)(setup).eval().restore(checkpoint)
+
+
 def continue_training(
     folder: RunFolder, config: Config, log: Transitions, units: Units
 ) -> ContinuedTraining:
-    algorithm = make_algorithm(config, Spec.of(log, units.space))
+    checkpoint = read_tensors(folder.offline_checkpoint, CHECKPOINT_FORMAT)
+    algorithm = restored(config, Spec.of(log, units.space), checkpoint).to(units.mean.device)
     if not isinstance(algorithm, Baseline):
         raise UserError(f"algo={config.algo.name} must subclass Baseline to learn from queries.")
-    checkpoint = read_tensors(folder.offline_checkpoint, CHECKPOINT_FORMAT)
-    return ContinuedTraining(algorithm.to(units.mean.device).restore(checkpoint), config.online)
+    for adam in algorithm.adams:  # which moves its moments to the parameters' device
+        adam.load_state_dict(adam.state_dict())
+    return ContinuedTraining(algorithm, config.online)
 
 
 def find_expert(config: Config, task: Task) -> Controller | None:

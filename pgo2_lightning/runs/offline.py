@@ -2,11 +2,8 @@
 
 import sys
 
-from pgo2_lightning.algorithms.baseline import Baseline
-from pgo2_lightning.errors import UserError
 from pgo2_lightning.policies.concave import ConcavePolicy
 from pgo2_lightning.policies.policy import Policy
-from pgo2_lightning.policies.tensor_files import write_tensors
 from pgo2_lightning.queries.final_fit import FinalFit
 from pgo2_lightning.queries.offline_fit import improve_offline
 from pgo2_lightning.runs import results as reporting
@@ -21,7 +18,7 @@ def fit(run: Run) -> int:
     config, inputs, checkpoint = run.config, run.inputs, run.folder.offline_checkpoint
     model = inputs.algorithm
     if inputs.borrowed or inputs.fitted:
-        return model.steps
+        return int(model.updates) if inputs.fitted else model.steps
     if config.trainer.cuda_graphs:
         model.use_cuda_graphs()
     trainer = run.trainer(
@@ -32,8 +29,7 @@ def fit(run: Run) -> int:
         log_every=min(config.report.every, model.steps),
     )
     trainer.fit(model, inputs.datamodule, ckpt_path=checkpoint if checkpoint.exists() else None)
-    if not model.policy.is_finite():
-        raise UserError("Training diverged. Lower offline.lr or metric.lr.")
+    model.check_fitted()
     if run.writes:
         run.plots.draw_reward(model, trainer.global_step)
     return trainer.global_step
@@ -60,7 +56,7 @@ def train_in_model(run: Run, policy: Policy) -> Policy:
 
 
 def save(run: Run, policy: Policy, steps: int) -> None:
-    folder, results, model = run.folder, run.results, run.inputs.algorithm
+    folder, results = run.folder, run.results
     measures = run.evaluation.measure(policy)
     curve = [*run.evaluation.curve, {"step": steps, "starts": measures}]
     results["offline"] = reporting.phase(measures, steps) | {"curve": curve}
@@ -76,8 +72,6 @@ def save(run: Run, policy: Policy, steps: int) -> None:
             }
         if kept["limits"]:
             folder.write_history(folder.history().noting(OFFLINE, **kept))
-        if run.inputs.fitted and isinstance(model, Baseline):
-            write_tensors(folder.offline_checkpoint, model.checkpoint())
         policy.save(folder.policy(OFFLINE))
     run.obey_signals()
 

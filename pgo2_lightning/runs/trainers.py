@@ -30,7 +30,6 @@ from pgo2_lightning.runs.launch import device_of
 
 _BESIDE_THE_POINT = (
     "this fit will run with no optimizer",
-    "resuming from a checkpoint that ended before",  # our streams resume by step number
     "in eval mode at the start of training",  # Q must be the same function in every phase
     "GPU available but not used",
     "LeafSpec",
@@ -109,11 +108,11 @@ class _Joined(LightningEnvironment):
         """Lightning would delete WORLD_SIZE, which the next phase still needs."""
 
 
-def trainer_arguments(config: Config) -> dict[str, Any]:
+def trainer_arguments(config: Config, objects: Mapping[str, Any]) -> dict[str, Any]:
     """The `trainer.*` that go straight to Lightning, checked, with the classes they name built."""
     folder, known = Path(config.run.dir or "").absolute(), inspect.signature(Trainer).parameters
-    arguments: dict[str, Any] = dict(config.trainer.extra)
-    for name, value in config.trainer.extra.items():
+    arguments: dict[str, Any] = config.trainer.extra | dict(objects)
+    for name, value in dict(arguments).items():
         key = f"trainer.{name}"
         if name in _OURS:
             raise UserError(f"A run sets {key} itself. Use {_OURS[name]}.")
@@ -130,7 +129,9 @@ def trainer_arguments(config: Config) -> dict[str, Any]:
     arguments["logger"] = [logger for logger in loggers if logger is not False]
     if not all(isinstance(logger, Logger) for logger in arguments["logger"]):
         raise UserError("trainer.logger must be true, false, or a module.Class; or a list of them.")
-    if config.trainer.extra:  # so that Lightning's refusals come before the folder is made
+    if (
+        config.trainer.extra or objects
+    ):  # so that Lightning's refusals come before the folder is made
         make_trainer(config, [], 1, arguments)
     return arguments
 

@@ -9,7 +9,7 @@ import torch
 
 from pgo2_lightning import load_policy
 from pgo2_lightning.cli.main import main
-from pgo2_lightning.runs import export
+from pgo2_lightning.policies import export
 from pgo2_lightning.solvers.box import projected_gradient
 
 # Tracing takes time in proportion to the solver's iterations.

@@ -10,6 +10,7 @@ import pytest
 
 import pgo2_lightning as pgo2
 from pgo2_lightning.cli.main import main
+from pgo2_lightning.datamodules.weighted import RecentRows
 
 TINY = ["offline.steps=8", "model.width=8", "dynamics.policy_steps=0", "report.plots=false"]
 BOUNDS = ["task.action_low=0", "task.action_high=100"]
@@ -95,6 +96,8 @@ def test_a_trained_module_becomes_a_campaign(name, discrete, new_data, small, tr
             campaign.tell(number, reward=-1, next_observation=[45])
         answers.append((campaign.adapt().reason, pgo2.load_policy(run).act(PROBES).tolist()))
     assert answers[0] == answers[1]
+    again = method.load_from_checkpoint("a/checkpoints/offline.ckpt")
+    assert np.array_equal(again.policy.act(PROBES), model.policy.act(PROBES))
     assert main(["train", "run.dir=a", "resume=true"]) == 0
 
 
@@ -108,6 +111,47 @@ def test_a_campaign_takes_limits_and_refuses_the_wrong_log(frame, new_data, smal
     assert ((actions >= 55) & (actions <= 60)).all()
     with pytest.raises(pgo2.UserError, match="already in use"):
         pgo2.QueryCampaign.create("a", model, data.transitions)
+
+
+def test_only_a_sound_fit_becomes_a_campaign_and_a_stopped_one_keeps_it(new_data, small, trainer):
+    model = pgo2.IQL((data := new_data()).spec, **small)
+    with pytest.raises(pgo2.UserError, match="not been fitted"):
+        pgo2.QueryCampaign.create("a", model, data.transitions)
+    trainer(max_steps=4).fit(model, data)
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr("pgo2_lightning.runs.offline.save", lambda *_: 1 / 0)
+        pgo2.QueryCampaign.create("a", model, data.transitions)
+    run = pgo2.train("run.dir=a", resume=True)
+    assert run.results["offline"]["steps"] == 4
+    assert np.array_equal(run.policy.act(PROBES), model.policy.act(PROBES))
+    next(model.policy.parameters()).data.fill_(np.nan)
+    with pytest.raises(pgo2.UserError, match="diverged"):
+        pgo2.QueryCampaign.create("b", model, data.transitions)
+
+
+def test_train_takes_classes_and_objects(frame):
+    logger, timer = L.pytorch.loggers.CSVLogger("mine"), L.pytorch.callbacks.Timer()
+    given = {"algo": pgo2.IQL, "datamodule": RecentRows, "trainer": {"logger": logger}}
+    run = pgo2.train(frame, *TINY, *BOUNDS, callbacks=timer, **given)
+    assert run.results["algo"] == "iql" and timer.time_elapsed() > 0
+    assert "loss/q" in pd.read_csv(f"{logger.log_dir}/metrics.csv")
+    with pytest.raises(pgo2.UserError, match="the Trainer's"):
+        pgo2.train(frame, max_steps=3)
+
+
+def test_the_length_of_a_runs_fit_is_fixed_when_it_starts(frame):
+    class Kill(L.Callback):
+        def on_train_batch_start(self, trainer, module, batch, batch_idx):
+            assert batch.step != 11
+
+    longer = *TINY, *BOUNDS, "trainer.max_epochs=2", "run.checkpoint_every=5"
+    with pytest.raises(AssertionError):
+        pgo2.train(frame, *longer, "run.dir=a", callbacks=[Kill()])
+    with pytest.raises(pgo2.UserError, match="cannot resume"):
+        pgo2.train("run.dir=a", "trainer.max_epochs=3", resume=True)
+    resumed, whole = pgo2.train("run.dir=a", resume=True), pgo2.train(frame, *longer)
+    assert resumed.results["offline"]["steps"] == 16
+    assert np.array_equal(resumed.policy.act(PROBES), whole.policy.act(PROBES))
 
 
 def test_a_campaign_reads_a_later_log_as_the_first_was_read(frame, small, trainer):

@@ -1,5 +1,6 @@
 """What a Lightning user expects of a LightningModule, for every neural method."""
 
+import json
 import os
 import subprocess
 import sys
@@ -242,6 +243,55 @@ def test_the_query_callback_asks_nothing_twice(new_data, small, trainer):
         fit(3)
     fit(5, "end.ckpt", max_steps=6, default_root_dir="elsewhere")
     assert env.steps == 5
+
+
+def test_the_query_callback_goes_on_after_a_crash_and_minds_its_journal(frame, small, trainer):
+    class Breaks(ReversedValve):
+        def step(self, action):
+            observation, *rest = super().step(action)
+            return observation * (np.nan if self.steps == 2 else 1), *rest
+
+    log, env = pgo2.load_transitions(frame, reward="next_obs_level / 100"), Breaks()
+    data = pgo2.OfflineDataModule(log, action_low=0, action_high=100)
+
+    def fit(ckpt_path=None, **settings):
+        callbacks = [asker := pgo2.OnlineQueries(env, 4), ModelCheckpoint("fit", "end")]
+        own = trainer(max_steps=4, callbacks=callbacks, enable_checkpointing=True)
+        own.fit(pgo2.IQL(data.spec, **small, **settings), data, ckpt_path=ckpt_path)
+        return asker
+
+    with pytest.raises(pgo2.UserError, match="diverged"):
+        fit(lr=1e30, actor_lr=1e30)
+    assert env.steps == 0
+    Path("fit/end.ckpt").unlink()
+    with pytest.raises(pgo2.UserError, match="not all finite"):
+        fit()
+    assert fit("fit/end.ckpt").policy is not None and env.steps == 4
+    last = json.loads(Path("journal.json").read_text())["queries"][-1]
+    assert last["reward"] == pytest.approx(last["next_observation"][0] / 100)
+    Path("journal.json").rename("moved.json")
+    with pytest.raises(pgo2.UserError, match="which is gone"):
+        fit("fit/end.ckpt")
+
+
+def test_another_log_is_fitted_only_through_a_loaded_module(frame, new_data, small, trainer):
+    def data_of(table, high=100):
+        return pgo2.OfflineDataModule(pgo2.load_transitions(table), action_low=0, action_high=high)
+
+    (own := trainer(max_steps=4)).fit(pgo2.PGO2(new_data().spec, **small), new_data())
+    own.save_checkpoint("first.ckpt")
+    far = data_of(
+        frame.assign(obs_level=frame.obs_level + 900, action=50.0, reward=frame.reward * 2)
+    )
+    for data, message in ((far, "another log"), (data_of(frame, 400), "built for the space")):
+        with pytest.raises(pgo2.UserError, match=message):
+            trainer(max_steps=8).fit(pgo2.PGO2(data.spec, **small), data, ckpt_path="first.ckpt")
+    model = pgo2.PGO2.load_from_checkpoint("first.ckpt", policy_steps=0)
+    with pytest.raises(pgo2.UserError, match="action_names"):
+        trainer(max_steps=4).fit(model, data_of(frame.rename(columns={"action": "action_b"})))
+    trainer(max_steps=4).fit(model, far)
+    pgo2.QueryCampaign.create("a", model, far.transitions)
+    assert pgo2.load_policy("a").act([950]) == model.policy.act([950])
 
 
 def test_two_ranks_agree_under_plain_ddp(frame, tmp_path):
