@@ -1,4 +1,7 @@
-"""What a log's name stands for: a list, a glob, a D4RL file or a local Minari dataset."""
+"""What a log's name stands for: a list, a glob, a D4RL file or a local Minari dataset.
+
+We read D4RL's files ourselves, because the `d4rl` package does not import beside current Gymnasium.
+"""
 
 import glob
 import os

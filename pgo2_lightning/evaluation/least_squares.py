@@ -1,6 +1,9 @@
 """LSMC, LSTD and LSTD(λ): the fixed point of a linear value, solved from the log in one pass.
 
 LSTD is λ = 0, and LSMC is λ = 1. An episode that was cut short is finished by the value itself.
+
+On a box a trace ends nearly everywhere, so all three give LSTD's answer. The interval covers none
+of the features' bias.
 """
 
 from collections.abc import Callable, Iterator

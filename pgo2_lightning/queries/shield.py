@@ -1,4 +1,7 @@
-"""Checking a query ahead, against the limits on observations."""
+"""Checking a query ahead, against the limits on observations.
+
+It looks `dynamics.horizon` steps on, and adds about a second to an `ask`.
+"""
 
 import torch
 from torch import Tensor

@@ -1,4 +1,8 @@
-"""Over a table: ask what is new, let the queries overrule the log, and solve it again."""
+"""Over a table: ask what is new, let the queries overrule the log, and solve it again.
+
+One query is enough to adapt, so a wrong entry is taken as fact unless it is over three times the
+log's largest reward or move.
+"""
 
 from dataclasses import replace
 

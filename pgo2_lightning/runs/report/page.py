@@ -1,4 +1,8 @@
-"""From a run to its facts, and from those to the page."""
+"""From a run to its facts, and from those to the page.
+
+Costs cover the latest 400 queries between updates. A table gets no step responses, and images no
+model.
+"""
 
 from importlib.resources import files
 from os import PathLike
