@@ -49,7 +49,7 @@ def test_its_examples_load_once_uncommented(tmp_path):
 @pytest.mark.parametrize("name", sorted(path.stem for path in (CONF / "experiment").iterdir()))
 def test_a_preset_equals_its_command_line_and_is_in_the_manual(name):
     assert compose({"experiment": name}, CONF) == compose(COMMAND_LINES[name], CONF) != Config()
-    assert f"| `{name}` |" in (ROOT / "docs" / "extending.md").read_text(encoding="utf-8")
+    assert f"`{name}`" in (ROOT / "docs" / "config.md").read_text(encoding="utf-8")
 
 
 def test_the_pendulum_preset_trains_on_the_log_that_its_comment_records(

@@ -103,7 +103,7 @@ def test_a_trained_module_becomes_a_campaign(name, discrete, new_data, small, tr
 
 def test_a_campaign_takes_limits_and_refuses_the_wrong_log(frame, new_data, small, trainer):
     data = new_data()
-    trainer(max_steps=8).fit(model := pgo2.PGO2(data.spec, **small), data)
+    trainer(max_steps=8).fit(model := pgo2.PGO2(data.spec, **small, dynamics={"steps": 20}), data)
     with pytest.raises(pgo2.UserError, match="another log"):
         pgo2.QueryCampaign.create("a", model, pgo2.load_transitions(frame[:100]))
     pgo2.QueryCampaign.create("a", model, data.transitions, limits={"low": 55, "high": 60})
@@ -159,7 +159,9 @@ def test_a_campaign_reads_a_later_log_as_the_first_was_read(frame, small, traine
     columns, reward = {"observations": ["level"], "actions": ["valve"]}, "-abs(next_level - 50)"
     log = pgo2.load_transitions(table, columns=columns, reward=reward, where="level < 90")
     data = pgo2.OfflineDataModule(log, action_low=0, action_high=100)
-    trainer(max_steps=8).fit(model := pgo2.PGO2(data.spec, fit_steps=5, **small), data)
+    trainer(max_steps=8).fit(
+        model := pgo2.PGO2(data.spec, fit_steps=5, dynamics={"steps": 20}, **small), data
+    )
     campaign = pgo2.QueryCampaign.create("a", model, log)
     campaign.ask([40])
     campaign.tell(1, next_observation=[47])

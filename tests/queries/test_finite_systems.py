@@ -158,7 +158,7 @@ def test_noisy_rewards_overrule_the_log_by_their_mean(levers, pays, best):
 
 def test_one_lucky_try_of_an_unlogged_action_does_not_outbid_the_log(levers):
     for tries, accepted in ((1, False), (20, True)):
-        learner = levers.learner(metric_updates=0, fit_steps=60)
+        learner = levers.learner(metric_updates=0)
         for number in range(1, tries + 1):
             learner.record(Query(number, [0], 3, 1.8, [0], True))
         assert learner.finalise()[1].accepted == accepted

@@ -95,7 +95,7 @@ def test_every_stored_file_has_a_format_and_loads_without_unpickling(finished):
     assert len(tensors) == 4
     assert {torch.load(path, weights_only=True)["format"] for path in tensors} == {2, 3}
     assert {lab.json(path)["format"] for path in lab.files() if path.suffix == ".json"} == {1, 2}
-    assert (lab.run / "config.yaml").read_text().startswith("format: 3\n")
+    assert (lab.run / "config.yaml").read_text().startswith("format: 4\n")
 
 
 def test_a_checkpoint_is_drafted_beside_its_place(lab, monkeypatch):

@@ -23,7 +23,7 @@ def runs(finished):
     return [
         finished("grid", "report.plots=true"),
         finished("Tank", "evaluation.episodes=2", "evaluation.every=8"),
-        finished("Tank", "algo.backup=in_sample"),
+        finished("Tank", "algo.backup=in_sample", "offline.held_out=0.1"),
     ]
 
 
