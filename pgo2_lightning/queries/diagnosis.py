@@ -1,6 +1,7 @@
 """What a corrected model says of the system, in the user's column names."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import torch
@@ -18,6 +19,7 @@ from pgo2_lightning.policies.units import Units
 from pgo2_lightning.queries.acceptance import STUDENT, Diagnosis
 from pgo2_lightning.queries.correction import Corrected
 from pgo2_lightning.queries.entries import Columns
+from pgo2_lightning.queries.support import Support
 
 _VISIBLE = 0.02  # in typical steps, or in the rewards' spread: anything less is no change
 _WILD = 6.0  # times the other queries' errors
@@ -81,6 +83,18 @@ def diagnose(corrected: Corrected, logged: Simulator, units: Units, names: Names
     found += changed_endings(corrected)
     unexplained = corrected.distrust >= 1 and corrected.misfit > corrected.model.misfit.max()
     return Diagnosis(bool(found) or (None if unexplained else False), found)
+
+
+def as_far_as_known(
+    found: Diagnosis, corrected: Corrected, logged: Simulator, support: Support
+) -> Diagnosis:
+    """Outside the log, a distrusted model's own errors cannot be told from a change."""
+    if logged.distrust < 1:
+        return found
+    states = corrected.steps.contexts[:, : corrected.layout.states].to(support.states.device)
+    if 2 * sum(support.covers(state[None]) for state in states) >= len(states):
+        return found
+    return replace(found, changed=None, findings=[])
 
 
 def changed_columns(corrected: Corrected, logged: Simulator) -> Tensor:

@@ -131,10 +131,10 @@ class ModelPlanner(Planner):
             return self._improve(self.modelling.simulator(), policy, current, run)
         if obstacle:
             return policy, Verdict(False, obstacle)
-        corrected, found, began_outside = self._diagnose(policy)
+        corrected, differs, found, began_outside = self._diagnose(policy)
 
         def in_model() -> Candidate | None:
-            if not (found.changed or new_limits) and self.config.guard and current is self.offline:
+            if not (differs or new_limits) and self.config.guard and current is self.offline:
                 metrics = {"misfit": corrected.misfit}
                 if corrected.distrust >= 1:
                     reason = f"no change can be made out, and {_too_rough(corrected)}"
@@ -170,13 +170,15 @@ class ModelPlanner(Planner):
         metrics = {name: x for verdict in declined for name, x in verdict.figures.items()}
         return policy, Verdict(False, reason, metrics, gain, found)
 
-    def _diagnose(self, policy: ConcavePolicy) -> tuple[Corrected, Diagnosis, bool]:
-        """Last comes whether most of the episodes began outside the log."""
+    def _diagnose(self, policy: ConcavePolicy) -> tuple[Corrected, bool, Diagnosis, bool]:
+        """With whether the correction matters, and whether most episodes began outside the log."""
         modelling, units = self.modelling, self.modelling.units
         by_phi = self.config.distance == "pseudometric"
         embed = by_pseudometric(policy, modelling.rows) if by_phi else None
         corrected, suspects = modelling.corrected(self.evidence.rows(units), embed)
-        found = diagnosis.diagnose(corrected, modelling.simulator(), units, self.names)
+        found = diagnosis.diagnose(corrected, logged := modelling.simulator(), units, self.names)
+        differs = bool(found.changed)
+        found = diagnosis.as_far_as_known(found, corrected, logged, self.support)
         if self.evidence.speaking:
             offline = acting_on_cpu(self.offline.settling(), corrected)
             cost = diagnosis.cost_of_queries(corrected, offline) if corrected.distrust < 1 else None
@@ -186,7 +188,7 @@ class ModelPlanner(Planner):
             self.support.covers(state[None].to(self.log.states.device)) for state in firsts
         )
         # Machines may round differently, and every rank must take the same course.
-        return corrected, *ranks.gather((found, 2 * inside < len(firsts)))[0]
+        return corrected, *ranks.gather((differs, found, 2 * inside < len(firsts)))[0]
 
     def _improve(
         self,

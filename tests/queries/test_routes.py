@@ -164,6 +164,23 @@ def test_the_way_back_survives_a_file_and_an_export(table, proved, routed, tmp_p
     np.testing.assert_allclose(exported(*inputs)[0], routed.act(seen), atol=1e-3)
 
 
+@pytest.mark.parametrize(
+    ("misfit", "outside", "changed"), [(0.0, True, True), (0.1, False, True), (0.1, True, None)]
+)
+def test_a_rough_model_tells_a_change_only_within_the_log(
+    table, misfit, outside, changed, monkeypatch
+):
+    model, rng = table.modelling.ensemble, np.random.default_rng(0)
+    monkeypatch.setattr(model, "misfit", model.misfit.clamp(min=misfit))
+    learner = table.learner(metric_updates=0, fit_steps=10, routes=False, afterstates=False)
+    for number in range(1, 31):
+        state = (START if outside else -START) + rng.uniform(-0.05, 0.05, 4)
+        push = rng.uniform(-1, 1, 2)
+        after = move(state, -push).tolist()
+        learner.record(Query(number, state.tolist(), push.tolist(), 0.0, after))
+    assert learner.finalise()[1].diagnosis.changed is changed
+
+
 def test_the_switch_leaves_the_queries_to_the_strategy(table):
     on, off = (spend(table, 1, False, routes=r, explore=0).queries[0].action for r in (True, False))
     assert off == pytest.approx(table.policy.act(START), abs=1e-3)

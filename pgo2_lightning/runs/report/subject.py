@@ -15,6 +15,7 @@ from pgo2_lightning.queries.acceptance import Diagnosis
 from pgo2_lightning.queries.correction import Corrected, too_wide
 from pgo2_lightning.queries.entries import Columns
 from pgo2_lightning.queries.evidence import FEWEST, Evidence, as_rows
+from pgo2_lightning.queries.support import Support
 from pgo2_lightning.queries.table_planner import TablePlanner
 from pgo2_lightning.runs.compose import load_config
 from pgo2_lightning.runs.folder import RunFolder
@@ -78,6 +79,8 @@ class Subject:
         if self.present is None:
             return found
         own = diagnosis.diagnose(self.present.simulator, self.logged, self.units, self.names)
+        support = Support(self.modelling.rows.states, self.config.seed)
+        own = diagnosis.as_far_as_known(own, self.present.simulator, self.logged, support)
         return replace(own, suspects=found.suspects)
 
     def _corrected(self, evidence: Evidence) -> Correction | None:
