@@ -288,10 +288,8 @@ class Algorithm(LightningModule, metaclass=_FromSpec):
         else:
             saved = Setup.from_hparams(checkpoint["hyper_parameters"], {})
             self._check_columns(saved.spec, "the checkpoint")
-            scales = (
-                (units.value.offset, units.value.scale) for units in (self.units, saved.units)
-            )
-            if not np.allclose(*scales):
+            ours, theirs = self.units.value, saved.units.value
+            if not np.allclose([ours.offset, ours.scale], [theirs.offset, theirs.scale]):
                 raise UserError(
                     "This checkpoint was trained on another log, or with another gamma. To go on "
                     "from its weights, build the module with load_from_checkpoint."

@@ -70,7 +70,7 @@ def settled_ascent(objective: ValueAndGradient, start: Tensor, iterations: int) 
         return count + 1, moving, action, *new[1:]
 
     moving = torch.ones_like(state.radius, dtype=torch.bool)
-    loop = (torch.ones((), dtype=torch.int64), moving, *state)
+    loop: tuple[Tensor, ...] = (torch.ones((), dtype=torch.int64), moving, *state)
     if torch.compiler.is_exporting():
         return torch.while_loop(goes_on, step, loop)[2]
     while goes_on(*loop):

@@ -170,8 +170,9 @@ def test_the_way_back_survives_a_file_and_an_export(table, proved, routed, tmp_p
 def test_a_rough_model_tells_a_change_only_within_the_log(
     table, misfit, outside, changed, monkeypatch
 ):
-    model, rng = table.modelling.ensemble, np.random.default_rng(0)
-    monkeypatch.setattr(model, "misfit", model.misfit.clamp(min=misfit))
+    model, rng = copy.deepcopy(table.modelling.ensemble), np.random.default_rng(0)
+    model.misfit.clamp_(min=misfit)
+    monkeypatch.setattr(table.modelling, "ensemble", model)
     learner = table.learner(metric_updates=0, fit_steps=10, routes=False, afterstates=False)
     for number in range(1, 31):
         state = (START if outside else -START) + rng.uniform(-0.05, 0.05, 4)
