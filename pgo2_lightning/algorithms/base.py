@@ -223,6 +223,7 @@ class Algorithm(LightningModule, metaclass=_FromSpec):
 
     def on_train_start(self) -> None:
         total = self.trainer.estimated_stepping_batches
+        self._decays = self.given.offline.cosine_decay and math.isfinite(total)
         if math.isfinite(total) and total > 0:
             if not self.global_step:  # a resumed fit stays in the stage that it has reached
                 self.stretch = total / self.planned_steps
@@ -237,8 +238,8 @@ class Algorithm(LightningModule, metaclass=_FromSpec):
         self.noise, self._latest = Noise(generator, self.device), {}
 
     def training_step(self, batch: Minibatch, batch_idx: int) -> Metrics:
-        step, trainer = batch.step, self.trainer
-        if self.given.offline.cosine_decay and math.isfinite(trainer.estimated_stepping_batches):
+        step = batch.step
+        if self._decays:
             self.set_rates((1 + math.cos(math.pi * self.progress(step))) / 2)
         # The stream is named for PGO²'s use of it. Another name would change every seeded result.
         self.noise.generator.manual_seed(
@@ -323,6 +324,13 @@ class Algorithm(LightningModule, metaclass=_FromSpec):
             checkpoint_path, map_location, weights_only=True, **given
         )
         return module.for_plant()
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        """Lightning notes each hook's name here. torch's checks of that cost up to 10% a step."""
+        if name in ("_current_fx_name", "_in_trainer", "_counted", "_latest"):
+            vars(self)[name] = value
+        else:
+            super().__setattr__(name, value)
 
     def _check_columns(self, spec: Spec, whose: str) -> None:
         for part in ("space", "state_shape", "observation_names", "action_names", "codebook"):

@@ -21,7 +21,8 @@ def backpropagate(
 ) -> None:
     """Fresh gradients of that optimizer's parameters. With `prune`, no others are computed."""
     parameters = [p for group in optimizer.param_groups for p in group["params"] if p.requires_grad]
-    optimizer.zero_grad()
+    for parameter in parameters:  # `zero_grad` is slowed by its profiling
+        parameter.grad = None
     with torch.autocast(loss.device.type, enabled=False):  # each gradient in its value's precision
         backward(loss, inputs=parameters if prune else None)
 
