@@ -14,6 +14,7 @@ def blocks() -> dict[str, str]:
     return {
         "updates": updates_table(speed),
         "scaling": scaling_table(speed),
+        "commands": commands_text(speed),
         "export": f"{onnx} by ONNX, and {pt2} by `.pt2`",
     }
 
@@ -48,6 +49,17 @@ def scaling_table(speed: pd.DataFrame) -> str:
     table.sort(key=lambda row: (row[1], int(row[0].replace(",", ""))))
     header = ["Rows", "Ranks", "Updates/s", "MB a rank", "Query, ms", "First query"]
     return f"{markdown(header, table)}\n{_method(timed.set_index('seed'))}"
+
+
+def commands_text(speed: pd.DataFrame) -> str:
+    usual, other = (speed[speed["case"] == f"commands{end}"] for end in ("", ", pseudometric"))
+    more, searching = ((rows["ask s"] - rows["torch s"]).median() for rows in (usual, other))
+    return (
+        f"`ask` takes {more:.1f} s more than the {usual['torch s'].median():.1f} s of importing "
+        f"torch, or {searching:.1f} s more with the pseudometric. After 1,000 queries told at once "
+        f"it takes {usual['ask after many s'].median():.1f} s in all, and `tell` takes "
+        f"{usual['tell s'].median():.1f} s"
+    )
 
 
 def _method(rounds: pd.DataFrame) -> str:
