@@ -25,6 +25,9 @@ _NATS = 7.0  # by which the action terms must lower the leave-one-out error
 # each is best: left-out queries are predicted from their neighbours in time.
 _FOR_EACH_ACTION = 5
 _CAUTION = 1.0  # standard deviations taken off each predicted gain
+# Steps that each look safe add up, to afterstates where the mean is mere extrapolation. Queries may
+# go there, but a policy pays this much for any growth in the reward's standard deviation.
+_STRAYING = 5.0
 _STEPS, _FIRST_STEP, _SHRINK = 12, 0.9, 0.78
 _AROUND, _COMPARED, _CHUNK = 2048, 2048, 256
 _LOGGED = 8192, 512  # states to hold, and to check
@@ -65,6 +68,7 @@ class AfterstateCorrection:
         self.offline, self.trend, self.support = planner.offline, planner.trend, planner.support
         self.spread = planner.config.spread
         self.queries = queries = queries[-MOST_QUERIES:]
+        self.needed = min(_FOR_EACH_ACTION * queries.actions.shape[1], MOST_QUERIES)
         self.centre = (self.trend.positions(queries.states)[0] + queries.actions).median(0)[0]
         inputs, rewards = self._inputs(queries.states, queries.actions), queries.rewards.double()
         self.model = RewardModel(inputs, rewards, action_terms=True)
@@ -72,18 +76,29 @@ class AfterstateCorrection:
         self.error, self.null_error = (each.leave_one_out_error() for each in (self.model, null))
         self.evident = self.error < self.null_error * math.exp(-_NATS / len(queries))
 
-    def improve(self, states: Tensor) -> tuple[Answers, Tensor]:
-        """The corrected answers, and each one's step from the offline action."""
+    def improve(self, states: Tensor, straying: float = 0.0) -> tuple[Answers, Tensor]:
+        """The offline answers, and the best step from each one's action."""
         current = Answers.of(self.offline, states)
         stay, actions = self._inputs(states, current.actions), current.actions + 0.01
         for step in range(_STEPS):
             with torch.enable_grad():
-                gain = self._sure_gain(stay, actions.requires_grad_(), current.actions)
+                gain = self._sure_gain(stay, actions.requires_grad_(), current.actions, straying)
                 ascent = normalize(torch.autograd.grad(gain.sum(), actions)[0], dim=-1)
             actions = (actions.detach() + _FIRST_STEP * _SHRINK**step * ascent).clamp(-1, 1)
-        better = (self._sure_gain(stay, actions, current.actions) > 0) & self._is_ours(states)
-        actions = torch.where(better[:, None], actions, current.actions)
-        return current._replace(actions=actions), actions - current.actions
+        better = self._sure_gain(stay, actions, current.actions, straying) > 0
+        actions = torch.where((better & self._is_ours(states))[:, None], actions, current.actions)
+        return current, actions - current.actions
+
+    def teach(self, states: Tensor) -> Answers:
+        """What a policy should do there, which is warier than what a query may try.
+
+        The model's best step is the one that its errors flatter most. Near a peak, half of a step
+        keeps three quarters of a true gain, and pays a quarter of a false one's cost. So half is
+        taken from the fewest queries that suffice, and more as they add up.
+        """
+        current, steps = self.improve(states, _STRAYING)
+        share = len(self.queries) / (len(self.queries) + self.needed)
+        return current._replace(actions=current.actions + share * steps)
 
     def targets(self, log: Batch, generator: torch.Generator) -> Targets:
         """About the queries' states, as the log's states vary and as other actions would lead."""
@@ -94,7 +109,7 @@ class AfterstateCorrection:
         shifts += _OTHER_MOVES * pushes @ self.trend.by_action
         share = self.spread * torch.rand(_AROUND, generator=generator).to(around)
         around = around + share[:, None] * shifts
-        parts = [self.improve(part)[0] for part in around[self._is_ours(around)].split(_CHUNK)]
+        parts = [self.teach(part) for part in around[self._is_ours(around)].split(_CHUNK)]
         taught = Answers(*map(torch.cat, zip(*parts, strict=True)))
         held, check = (Answers.of(self.offline, log.sample(n, generator).states) for n in _LOGGED)
         metrics = {"loo_error": self.error, "loo_error_null": self.null_error}
@@ -102,7 +117,7 @@ class AfterstateCorrection:
 
     def _objection(self) -> str | None:
         count, size = self.queries.actions.shape
-        if count < (needed := min(_FOR_EACH_ACTION * size, MOST_QUERIES)):
+        if count < (needed := self.needed):
             return (
                 f"outside the log, it takes {needed} queries to place {size} actions, not {count}"
             )
@@ -119,9 +134,11 @@ class AfterstateCorrection:
         to_queries = state_distances(states, self.queries.states).amin(1)
         return to_queries < to_log / self.queries.states[0].numel() ** 0.5
 
-    def _sure_gain(self, stay: Inputs, actions: Tensor, current: Tensor) -> Tensor:
+    def _sure_gain(self, stay: Inputs, actions: Tensor, current: Tensor, straying: float) -> Tensor:
         moved = Inputs(stay.rest, stay.afterstate + actions - current, actions.double())
         gain = self.model.mean(moved) - self.model.mean(stay)
+        if straying:
+            gain = gain - straying * (self.model.spread(moved) - self.model.spread(stay)).relu()
         return gain - _CAUTION * self.model.difference_spread(moved, stay)
 
     def _inputs(self, states: Tensor, actions: Tensor) -> Inputs:

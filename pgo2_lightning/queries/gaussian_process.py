@@ -37,6 +37,11 @@ class GaussianProcess(Generic[T]):
     def mean(self, inputs: T) -> Tensor:
         return self.level + self.unit * (self._against_queries(inputs) @ self.weights)
 
+    def spread(self, inputs: T) -> Tensor:
+        """The posterior standard deviation of f(inputs)."""
+        prior = self._kernel(self.settings, inputs, inputs)
+        return self._unexplained(prior, self._against_queries(inputs))
+
     def difference_spread(self, first: T, second: T) -> Tensor:
         """The posterior standard deviation of f(first) − f(second)."""
         prior = sum(
@@ -44,6 +49,9 @@ class GaussianProcess(Generic[T]):
             for sign, a, b in ((1, first, first), (1, second, second), (-2, first, second))
         )
         cross = self._against_queries(first) - self._against_queries(second)
+        return self._unexplained(prior, cross)
+
+    def _unexplained(self, prior: Tensor | float, cross: Tensor) -> Tensor:
         explained = (cross @ self.precision * cross).sum(-1)
         return self.unit * (prior - explained).clamp(min=1e-18).sqrt()
 

@@ -3,8 +3,10 @@ best at zero. The queries find it high, and the best places moved."""
 
 import numpy as np
 import pytest
+import torch
 
 from pgo2_lightning.data.spaces import BoxActions
+from pgo2_lightning.queries.afterstates import AfterstateCorrection
 from pgo2_lightning.queries.final_fit import FinalFit
 from pgo2_lightning.queries.journal import Query
 
@@ -91,3 +93,31 @@ def test_positions_count_the_actions_that_lead_to_a_state(prompt):
     (here, rest), (there, same) = (moves.positions(convert(s)) for s in ([0, 0, 1], [3, -2, 1]))
     assert (there - here)[0].tolist() == pytest.approx([3, -2], abs=0.02)
     assert same == pytest.approx(rest, abs=0.02)
+
+
+def test_a_policy_follows_a_slope_among_the_queries_and_only_a_query_goes_far_beyond(prompt):
+    learner, rng = prompt.learner(metric_updates=0), np.random.default_rng(2)
+    for number in range(24):
+        state, turns = np.array([*rng.uniform(-1, 1, 2), HIGH]), rng.uniform(-1, 1, 2)
+        after = turn(state, turns)
+        reward = rng.normal(after[0], 0.1)
+        learner.record(Query(number + 1, state.tolist(), turns.tolist(), reward, after.tolist()))
+    found = AfterstateCorrection(learner.planner.afterstates, learner.asked)
+    states = torch.cat([prompt.policy.units.state_of([dial, 0, HIGH]) for dial in (0, 7)])
+    offline, tried = found.improve(states)
+    among, beyond = (found.teach(states).actions - offline.actions)[:, 0]
+    assert tried[:, 0].min() > 1
+    assert among > 0.5
+    assert abs(beyond) < 0.1
+
+
+def test_a_policy_takes_more_of_the_best_step_as_the_queries_add_up(prompt):
+    learner = spend(prompt, np.array([2.5, -1.5]))
+    state = prompt.policy.units.state_of([0, 0, HIGH])
+
+    def moved(count):
+        found = AfterstateCorrection(learner.planner.afterstates, learner.asked[:count])
+        offline, tried = found.improve(state)
+        return float((found.teach(state).actions - offline.actions).norm() / tried.norm())
+
+    assert 0 < moved(20) < moved(40) < 0.9
