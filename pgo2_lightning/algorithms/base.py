@@ -77,7 +77,7 @@ class Algorithm(LightningModule, metaclass=_FromSpec):
     reads_periods = False  # True if an update needs the rest of its period's rows
     policy: Policy
     planned_steps: int  # `steps`, before a Trainer has set another length
-    updates: Tensor  # that its last fit took
+    fitted_steps: Tensor  # how many its last fit took
     noise: Noise  # on the training device, and seeded anew for each step and rank
 
     def __init__(self, setup: Setup) -> None:
@@ -87,7 +87,7 @@ class Algorithm(LightningModule, metaclass=_FromSpec):
         self.given = setup  # Lightning has a hook called `setup`
         self.units, self.algo, self.steps = setup.units, setup.algo, setup.offline.steps
         self.stretch = 1.0  # the length of each stage, over its planned length
-        self.register_buffer("updates", torch.zeros((), dtype=torch.int64))
+        self.register_buffer("fitted_steps", torch.zeros((), dtype=torch.int64))
         self.adams: list[Adam] = []
         self.graphs: GraphCache | None = None
         self.val_loss, self.val_action_error, self.val_q = (
@@ -199,7 +199,7 @@ class Algorithm(LightningModule, metaclass=_FromSpec):
 
     def check_fitted(self) -> None:
         """Before its policy goes anywhere near a real system."""
-        if not self.updates:
+        if not self.fitted_steps:
             raise UserError("This module has not been fitted: trainer.fit(model, data).")
         if not self.policy.is_finite():
             raise UserError("Training diverged. Lower offline.lr or metric.lr.")
@@ -255,7 +255,7 @@ class Algorithm(LightningModule, metaclass=_FromSpec):
             optimizer.zero_grad()
             optimizer.step()
         self._latest |= metrics
-        self.updates.fill_(step + 1)
+        self.fitted_steps.fill_(step + 1)
         if self.logs_at(step):
             self.log_dict(self._latest, sync_dist=True, batch_size=1)
         return metrics
@@ -283,7 +283,7 @@ class Algorithm(LightningModule, metaclass=_FromSpec):
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         if checkpoint["format"] == 1:  # which counted its steps with an optimizer of their own
-            self.updates.fill_(checkpoint["global_step"])
+            self.fitted_steps.fill_(checkpoint["global_step"])
             checkpoint["state_dict"] = self.upgraded(checkpoint["state_dict"])
             del checkpoint["optimizer_states"][0]
         else:
@@ -302,7 +302,9 @@ class Algorithm(LightningModule, metaclass=_FromSpec):
 
     def upgraded(self, weights: dict[str, Tensor]) -> dict[str, Tensor]:
         """The weights of a checkpoint in any format, as the latest has them."""
-        later = {k: tensor for k, tensor in self.state_dict().items() if k in ("updates", "spare")}
+        later = {
+            k: tensor for k, tensor in self.state_dict().items() if k in ("fitted_steps", "spare")
+        }
         return later | {name: weight for name, weight in weights.items() if name != "clock"}
 
     @classmethod

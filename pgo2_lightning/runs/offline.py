@@ -18,7 +18,7 @@ def fit(run: Run) -> int:
     config, inputs, checkpoint = run.config, run.inputs, run.folder.offline_checkpoint
     model = inputs.algorithm
     if inputs.borrowed or inputs.fitted:
-        return int(model.updates) if inputs.fitted else model.steps
+        return int(model.fitted_steps) if inputs.fitted else model.steps
     if config.trainer.cuda_graphs:
         model.use_cuda_graphs()
     trainer = run.trainer(
