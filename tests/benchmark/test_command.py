@@ -39,9 +39,8 @@ def test_a_cell_is_what_train_gives_and_offline_training_happens_once(whole, tmp
     assert "does not suit discrete actions" in cells["td3bc", 100, "m4"]["reason"]
 
 
-@pytest.mark.parametrize(
-    "algo", ["pgo2", *(pytest.param(name, marks=pytest.mark.slow) for name in ("cql", "o2rl"))]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("algo", ["pgo2", "cql", "o2rl"])
 def test_a_budget_that_goes_on_from_a_smaller_one_learns_what_it_would_alone(algo, bench):
     common = "grid.yaml", "--methods", algo, "--seeds", "100", "--workers", "1"
     common += "online.fit_steps=5", "online.guard=false", "online.metric_updates=2"

@@ -52,6 +52,7 @@ def test_a_preset_equals_its_command_line_and_is_in_the_manual(name):
     assert f"`{name}`" in (ROOT / "docs" / "config.md").read_text(encoding="utf-8")
 
 
+@pytest.mark.slow
 def test_the_pendulum_preset_trains_on_the_log_that_its_comment_records(
     train, tmp_path, monkeypatch
 ):

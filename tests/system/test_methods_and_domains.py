@@ -15,7 +15,10 @@ from pgo2_lightning.runs.folder import OFFLINE, RunFolder
 DOMAINS = {"maze2d": "mujoco", "walker2d": "mujoco", "power": "lightsim2grid", "breakout": "ale_py"}
 
 
-@pytest.mark.parametrize("task", DOMAINS)
+@pytest.mark.parametrize(
+    "task",
+    [pytest.param(task, marks=[pytest.mark.slow] * (task == "breakout")) for task in DOMAINS],
+)
 def test_a_domain_runs_resumes_among_its_queries_and_draws(task, new_lab, capsys):
     pytest.importorskip(DOMAINS[task])
     settings = f"task={task}", "task.log_rows=700", "evaluation.max_starts=1", "online.queries=4"

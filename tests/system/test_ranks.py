@@ -71,6 +71,7 @@ def test_ranks_hold_equal_weights_after_every_step_of_every_phase(both):
     assert len({line["weights"] for line in first}) == len(first)
 
 
+@pytest.mark.slow
 def test_ranks_train_in_the_model_alike(lab):
     settings = "dynamics.policy_steps=5", "online.final_fit=lessons", "online.strategy=q_greedy"
     result = shell(lab, "module", *lab.settings("Tank"), TWO, WATCH, *settings)

@@ -16,7 +16,7 @@ def at_the_defaults(lab, *settings):
     return ["train", *(s for s in lab.settings("CountedTank") if not s.startswith(own)), *settings]
 
 
-@pytest.mark.parametrize("devices", [1, 2])
+@pytest.mark.parametrize("devices", [1, pytest.param(2, marks=pytest.mark.slow)])
 def test_it_is_touched_only_by_queries(lab, devices):
     assert lab.command(*at_the_defaults(lab, f"trainer.devices={devices}")) == 0
     assert touches(lab) == {"make": 1, "reset": 2, "step": 12, "close": 1}
