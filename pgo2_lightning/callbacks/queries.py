@@ -15,7 +15,7 @@ from pgo2_lightning.algorithms.continued import ContinuedTraining
 from pgo2_lightning.algorithms.online import QueryPhase
 from pgo2_lightning.algorithms.registry import entry_of
 from pgo2_lightning.callbacks.scalars import write_scalars
-from pgo2_lightning.data.formula import RewardFormula
+from pgo2_lightning.data.formula import RewardFormula, formula_for
 from pgo2_lightning.errors import UserError
 from pgo2_lightning.policies.concave import ConcavePolicy
 from pgo2_lightning.policies.policy import Policy
@@ -111,8 +111,7 @@ class OnlineQueries(Callback):
         module.check_fitted()
         spec, log, formula = module.given.spec, module.given.log, None
         if log.settings and log.settings.reward:
-            names = log.observation_names, log.action_names, log.codebook
-            formula = RewardFormula(log.settings.reward, *names)
+            formula = formula_for(log.settings.reward, log)
         offline, learner = _learner_of(module, self.queries, formula)
         journal = ranks.from_first(lambda: Journal.open(path))
         for query in journal.sound:

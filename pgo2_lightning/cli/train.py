@@ -14,8 +14,6 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from pgo2_lightning.errors import UserError
-
 if TYPE_CHECKING:
     from pgo2_lightning.runs.config import Config
 
@@ -53,7 +51,9 @@ def run(arguments: argparse.Namespace) -> int:
         print("---\n".join(map(to_yaml, configs)), end="")
         return 0
     if not arguments.multirun:
-        configs[0].run.dir = configs[0].run.dir or _new_folder(configs[0])
+        from pgo2_lightning.runs.launch import folder_for  # which brings in torch
+
+        configs[0].run.dir = folder_for(configs[0])
         again = [f"run.dir={configs[0].run.dir}"]
     return _train(configs, shlex.join(["pgo2", "train", *again, "resume=true"]))
 
@@ -83,12 +83,3 @@ def _train(configs: list["Config"], resume_command: str) -> int:
             error.filename = error.filename or config.run.dir
         raise
     return 0
-
-
-def _new_folder(config: "Config") -> str:
-    from pgo2_lightning.runs.launch import started_by_launcher
-    from pgo2_lightning.runs.sweep import new_folder
-
-    if started_by_launcher(config.trainer):
-        raise UserError("Ranks started by a launcher need one shared run.dir=FOLDER.")
-    return new_folder(f"{config.task.name}-{config.algo.name}")

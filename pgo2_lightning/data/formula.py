@@ -104,9 +104,14 @@ class RewardFormula:
         return known[alike[0]]
 
 
+def formula_for(text: str, log: Transitions) -> RewardFormula:
+    """Over that log's columns."""
+    return RewardFormula(text, log.observation_names, log.action_names, log.codebook)
+
+
 def with_rewards(log: Transitions, text: str) -> Transitions:
     """The log with the formula's rewards. An episode's first action is its own previous one."""
-    formula = RewardFormula(text, log.observation_names, log.action_names, log.codebook)
+    formula = formula_for(text, log)
     actions = log.actions.reshape(len(log), -1)
     earlier = np.arange(len(log)) - np.append(False, ~(log.terminated | log.truncated)[:-1])
     rewards = np.empty(len(log), dtype=np.float32)

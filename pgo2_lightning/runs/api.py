@@ -24,10 +24,9 @@ from pgo2_lightning.runs import training
 from pgo2_lightning.runs.compose import compose, parse
 from pgo2_lightning.runs.config import Config
 from pgo2_lightning.runs.inputs import Given
-from pgo2_lightning.runs.launch import started_by_launcher
+from pgo2_lightning.runs.launch import folder_for
 from pgo2_lightning.runs.loading import load_policy
 from pgo2_lightning.runs.settings import flatten
-from pgo2_lightning.runs.sweep import new_folder
 from pgo2_lightning.tasks.custom import with_stated_actions
 
 
@@ -164,9 +163,7 @@ def _is_log(value: Any) -> bool:
 
 
 def _run(config: Config, given: Given) -> TrainedRun:
-    if not config.run.dir and started_by_launcher(config.trainer):
-        raise UserError("Ranks started by a launcher need one shared run.dir=FOLDER.")
-    config.run.dir = config.run.dir or new_folder(f"{config.task.name}-{config.algo.name}")
+    config.run.dir = folder_for(config)
     try:
         return TrainedRun(Path(config.run.dir), training.train(config, given))
     except Stopped as stop:

@@ -25,6 +25,7 @@ from pgo2_lightning import ranks
 from pgo2_lightning.callbacks.safe_stop import Stopped
 from pgo2_lightning.errors import UserError
 from pgo2_lightning.runs.config import Config, TrainerConfig
+from pgo2_lightning.runs.sweep import new_folder
 
 if TYPE_CHECKING:
     from pgo2_lightning.runs.inputs import Given
@@ -48,6 +49,13 @@ def started_by_launcher(config: TrainerConfig) -> bool:
         return False
     # Ranks that the config knows nothing of would each spend the whole budget of queries.
     return max(rank_count(config), int(os.environ["WORLD_SIZE"])) > 1
+
+
+def folder_for(config: Config) -> str:
+    """`run.dir`, or else a new one, which ranks that a launcher started could not agree on."""
+    if not config.run.dir and started_by_launcher(config.trainer):
+        raise UserError("Ranks started by a launcher need one shared run.dir=FOLDER.")
+    return config.run.dir or new_folder(f"{config.task.name}-{config.algo.name}")
 
 
 def own_rank(config: TrainerConfig) -> int:

@@ -7,7 +7,7 @@ from os import PathLike
 
 import torch
 
-from pgo2_lightning.data.formula import RewardFormula
+from pgo2_lightning.data.formula import formula_for
 from pgo2_lightning.data.storage import open_log
 from pgo2_lightning.data.transitions import Transitions
 from pgo2_lightning.dynamics.model import Dynamics
@@ -63,10 +63,10 @@ def open_model(folder: RunFolder, config: Config) -> tuple[Policy, Modelling]:
 def open_modelling(
     folder: RunFolder, config: Config, log: Transitions, policy: Policy
 ) -> Modelling:
-    names, formula = (log.observation_names, log.action_names, log.codebook), config.data.reward
+    formula = config.data.reward
     return Modelling(
         *(log, policy, config.dynamics, config.offline.steps, config.seed, folder.dynamics),
-        None if formula is None else RewardFormula(formula, *names),
+        None if formula is None else formula_for(formula, log),
     )
 
 
