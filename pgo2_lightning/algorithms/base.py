@@ -19,7 +19,7 @@ from torch.optim import Adam, Optimizer
 from torchmetrics import MeanMetric
 
 from pgo2_lightning import ranks
-from pgo2_lightning.algorithms.cuda_graphs import CudaGraph, GraphCache
+from pgo2_lightning.algorithms.cuda_graphs import CudaReplay
 from pgo2_lightning.algorithms.registry import form_for
 from pgo2_lightning.algorithms.setup import Setup
 from pgo2_lightning.data.transitions import Transitions
@@ -31,6 +31,7 @@ from pgo2_lightning.losses.descent import backpropagate, descend, flushing_subno
 from pgo2_lightning.networks.precision import mixed_precision
 from pgo2_lightning.policies.batch import Buffer, buffer_of
 from pgo2_lightning.policies.policy import Policy
+from pgo2_lightning.replay import Replay
 from pgo2_lightning.seeding import Noise, derive_seed
 
 CHECKPOINT_FORMAT = 2
@@ -89,7 +90,7 @@ class Algorithm(LightningModule, metaclass=_FromSpec):
         self.stretch = 1.0  # the length of each stage, over its planned length
         self.register_buffer("fitted_steps", torch.zeros((), dtype=torch.int64))
         self.adams: list[Adam] = []
-        self.graphs: GraphCache | None = None
+        self.replays: dict[Hashable, Callable[..., Any]] | None = None  # None: they are off
         self.val_loss, self.val_action_error, self.val_q = (
             MeanMetric(nan_strategy="disable") for _ in range(3)
         )
@@ -136,8 +137,16 @@ class Algorithm(LightningModule, metaclass=_FromSpec):
         return loss.detach()
 
     def stage(self, work: Callable[..., T], *arguments: Any, variant: Hashable = None) -> T:
-        """`work(*arguments)`, as a CUDA graph if those are on."""
-        return work(*arguments) if self.graphs is None else self.graphs(work, arguments, variant)
+        """`work(*arguments)`, replayed if that is on.
+
+        A replay reads tensors anew. All else that Python decided stays as it was, so calls that
+        would decide differently must give different variants.
+        """
+        if self.replays is None:
+            return work(*arguments)
+        if (key := (work.__name__, variant)) not in self.replays:
+            self.replays[key] = self._replay(work)
+        return self.replays[key](*arguments)
 
     def full_precision(self) -> torch.autocast:
         return mixed_precision(self.units.mean.device, False)
@@ -146,7 +155,7 @@ class Algorithm(LightningModule, metaclass=_FromSpec):
         """A function of the step alone, so that no scheduler's state has to be resumed."""
         for optimizer in optimizers or self.adams:
             for group in optimizer.param_groups:
-                if self.graphs is None:
+                if self.replays is None:
                     group["lr"] = group["initial_lr"] * share
                 else:
                     group["lr"].fill_(group["initial_lr"] * share)
@@ -157,8 +166,9 @@ class Algorithm(LightningModule, metaclass=_FromSpec):
         every = trainer.log_every_n_steps
         return trainer.is_last_batch or (every > 0 and (step + 1) % every == 0)
 
-    def use_cuda_graphs(self) -> None:
-        self.graphs = GraphCache(CudaGraph)
+    def use_replays(self, cuda_graphs: bool) -> None:
+        """For the next fit. Lightning's hooks around a gradient are then skipped."""
+        self.replays, self._replay = {}, CudaReplay if cuda_graphs else Replay
 
     def for_plant(self) -> Self:
         """Its policy then knows the user's names, and refuses a wild reading."""
@@ -229,13 +239,18 @@ class Algorithm(LightningModule, metaclass=_FromSpec):
                 self.stretch = total / self.planned_steps
             self.steps = int(total)
         generator = torch.Generator(self.device)
-        if self.graphs is not None:
-            if self.device.type == "cuda":  # a graph follows this one unasked
+        if self.replays is not None:
+            if on_gpu := self.device.type == "cuda":  # a graph follows this one unasked
                 generator = torch.cuda.default_generators[self.device.index]
             for group in (group for adam in self.adams for group in adam.param_groups):
-                # A graph would keep the number that it was captured with.
-                group |= {"lr": self.units.mean.new_tensor(float(group["lr"])), "capturable": True}
+                # A replay would keep the number that it was recorded with.
+                kind = torch.float32 if on_gpu else torch.float64
+                rate = torch.tensor(float(group["lr"]), dtype=kind, device=self.device)
+                group |= {"lr": rate, "capturable": on_gpu}
         self.noise, self._latest = Noise(generator, self.device), {}
+
+    def on_train_end(self) -> None:
+        self.replays = None
 
     def training_step(self, batch: Minibatch, batch_idx: int) -> Metrics:
         step = batch.step
@@ -245,12 +260,13 @@ class Algorithm(LightningModule, metaclass=_FromSpec):
         self.noise.generator.manual_seed(
             derive_seed(self.given.seed, "metric", step, ranks.index())
         )
-        self._in_trainer, self._counted = self.graphs is None, False
+        self._in_trainer, self._counted = self.replays is None, False
         try:
-            metrics = {name: value.detach() for name, value in self.advance(batch).items()}
+            with flushing_subnormals():
+                metrics = {name: value.detach() for name, value in self.advance(batch).items()}
         finally:
             self._in_trainer = False
-        if not self._counted:  # a pass over a table, or a replayed graph: a step that moves nothing
+        if not self._counted:  # a pass over a table, or a replay: a step that moves nothing
             optimizer = self._wrapped()[0]
             optimizer.zero_grad()
             optimizer.step()
@@ -343,12 +359,11 @@ class Algorithm(LightningModule, metaclass=_FromSpec):
 
     def _step(self, optimizer: Optimizer) -> None:
         """Lightning counts the steps of the optimizers that it wraps, so a batch steps just one."""
-        with flushing_subnormals():
-            if self._counted or optimizer not in self.adams:
-                self.trainer.strategy.optimizer_step(optimizer, lambda: None)
-            else:
-                self._wrapped()[self.adams.index(optimizer)].step()
-                self._counted = True
+        if self._counted or optimizer not in self.adams:
+            self.trainer.strategy.optimizer_step(optimizer, lambda: None)
+        else:
+            self._wrapped()[self.adams.index(optimizer)].step()
+            self._counted = True
 
     def _wrapped(self) -> list[Any]:
         optimizers = self.optimizers()

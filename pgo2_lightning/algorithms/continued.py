@@ -33,7 +33,7 @@ class ContinuedTraining(Learner):
 
     def __init__(self, algorithm: Baseline, config: OnlineConfig) -> None:
         algorithm.given = given = replace(algorithm.given, online=config)
-        self.algorithm, algorithm.graphs = algorithm.eval(), None
+        self.algorithm = algorithm.eval()
         super().__init__(algorithm.policy, given.log, config, given.seed)
         Algorithm.set_rates(algorithm, config.lr_share)
         stride = len(given.log) * prod(given.units.state_shape) // _SUPPORT_CELLS + 1

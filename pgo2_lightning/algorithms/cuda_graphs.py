@@ -1,12 +1,13 @@
-"""Running the stages of an update as CUDA graphs, which launch all their kernels at once."""
+"""Running a stage of an update as a CUDA graph, which launches all its kernels at once."""
 
-from collections.abc import Callable, Hashable
-from typing import Any, TypeVar
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar
 
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_map_only
 
-from pgo2_lightning.policies.batch import Batch
+from pgo2_lightning.replay import tensors_in
 
 T = TypeVar("T")
 
@@ -31,45 +32,21 @@ class CudaGraph:
         self.graph.replay()
 
 
-class GraphCache:
-    """A stage runs as usual once, which makes its optimizer's state, and from then on as a graph.
+class CudaReplay(Generic[T]):
+    """What `Replay` is on a CPU."""
 
-    A graph reads its arguments' tensors anew. All else that Python decided stays as captured,
-    so calls that would decide differently must give different variants.
-    """
+    def __init__(self, work: Callable[..., T]) -> None:
+        self.work, self.graph, self.calls = work, CudaGraph(), 0
 
-    def __init__(self, new_graph: Callable[[], CudaGraph]) -> None:
-        self.new_graph = new_graph
-        self.graphs: dict[Hashable, CudaGraph] = {}
-        self.captured: dict[Hashable, tuple[list[Any], Any]] = {}
-
-    def __call__(self, stage: Callable[..., T], arguments: tuple, variant: Hashable) -> T:
-        key = stage.__name__, variant
-        if key not in self.graphs:
-            self.graphs[key] = self.new_graph()
-            return self.graphs[key].warm_up(lambda: stage(*arguments))
-        if key not in self.captured:
-            kept = _mapped(torch.clone, arguments)
-            outputs = self.graphs[key].capture(lambda: stage(*kept))
-            self.captured[key] = _tensors(kept), outputs
-        inputs, outputs = self.captured[key]
-        for own, given in zip(inputs, _tensors(arguments), strict=True):
+    def __call__(self, *arguments: Any) -> T:
+        self.calls += 1
+        if self.calls == 1:  # which makes an optimizer's state
+            return self.graph.warm_up(lambda: self.work(*arguments))
+        if self.calls == 2:
+            kept = tree_map_only(Tensor, torch.clone, arguments)
+            self.inputs = tensors_in(kept)
+            self.outputs = self.graph.capture(lambda: self.work(*kept))
+        for own, given in zip(self.inputs, tensors_in(arguments), strict=True):
             own.copy_(given)
-        self.graphs[key].replay()
-        return _mapped(lambda output: output.detach().clone(), outputs)
-
-
-def _mapped(change: Callable[[Tensor], Any], tree: Any) -> Any:
-    if isinstance(tree, Batch):
-        return Batch(**_mapped(change, vars(tree)))
-    if isinstance(tree, dict):
-        return {name: _mapped(change, part) for name, part in tree.items()}
-    if isinstance(tree, tuple | list):
-        return getattr(tree, "_make", type(tree))(_mapped(change, part) for part in tree)
-    return change(tree) if isinstance(tree, Tensor) else tree
-
-
-def _tensors(tree: Any) -> list[Tensor]:
-    found: list[Tensor] = []
-    _mapped(found.append, tree)
-    return found
+        self.graph.replay()
+        return tree_map_only(Tensor, lambda output: output.detach().clone(), self.outputs)

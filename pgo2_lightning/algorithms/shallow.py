@@ -55,8 +55,8 @@ class Shallow(Baseline):
         if spec.digest != self.given.spec.digest:
             raise UserError(f"algo={self.algo.name} is built from its log. Build it from this one.")
 
-    def use_cuda_graphs(self) -> None:
-        """A pass branches on its data, and is not worth a graph."""
+    def use_replays(self, cuda_graphs: bool) -> None:
+        """A pass branches on its data, and is not worth recording."""
 
     def precision(self) -> torch.autocast:
         return self.full_precision()

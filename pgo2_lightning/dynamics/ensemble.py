@@ -61,7 +61,8 @@ class Ensemble(nn.Module):
     def change(self, contexts: Tensor, actions: Tensor) -> Tensor:
         inputs = self.layout.inputs(contexts)
         linear = self.linear_part(inputs, actions)
-        return linear + self.network(inputs, actions) if self.network.scale.any() else linear
+        aided = any(self.network.scale.tolist())
+        return linear + self.network(inputs, actions) if aided else linear
 
     @torch.no_grad()
     def mean_change(self, steps: Steps) -> Tensor:

@@ -17,6 +17,7 @@ from pgo2_lightning.dynamics.simulator import Simulator
 from pgo2_lightning.dynamics.steps import Layout
 from pgo2_lightning.policies.batch import Batch
 from pgo2_lightning.policies.units import Units
+from pgo2_lightning.replay import Replay
 from pgo2_lightning.seeding import derive_seed
 
 _BATCH, _RATE = 256, 6e-3
@@ -172,6 +173,10 @@ def _train(
     network: nn.Module, loss: Callable[[Tensor], Tensor], members: int, count: int, updates: int
 ) -> None:
     optimizer = torch.optim.AdamW(network.parameters(), _RATE, weight_decay=0.05, fused=True)
-    for update in range(updates):
-        rate = _RATE * min((update + 1) / 50, 1 - update / updates)
+
+    @Replay
+    def step(rate: Tensor) -> None:
         step_at(optimizer, loss(torch.randint(count, (members, _BATCH))), rate)
+
+    for update in range(updates):
+        step(_RATE * min((update + 1) / 50, 1 - update / updates))

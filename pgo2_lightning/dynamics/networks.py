@@ -46,7 +46,7 @@ class Residual(nn.Module):
         return self.scale * self.last(torch.addcmul(hidden, hidden, actions @ self.gate))
 
 
-def step_at(optimizer: torch.optim.Optimizer, loss: Tensor, rate: float) -> Tensor:
+def step_at(optimizer: torch.optim.Optimizer, loss: Tensor, rate: float | Tensor) -> Tensor:
     """One step at that learning rate, on this rank alone. It returns the loss, detached."""
     (group,) = optimizer.param_groups
     group["lr"] = rate

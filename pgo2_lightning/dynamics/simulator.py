@@ -41,6 +41,7 @@ class Simulator:
         self._action_spread = log.actions.std(0, correction=0).clamp(min=0.1)
         # How much of a reward may be wrong far from the data, in the spread of the log's.
         self.unsure_reward = float(model.reward.network.scale / model.reward_spread)
+        self._nonlinear = float(model.nonlinear.square().mean())
         places = self.places(seen.states, seen.actions)
         shuffled = places[torch.randperm(len(log), generator=stream(0, "landmarks"))]
         logged, others = shuffled.tensor_split([min(_LANDMARKS, len(log) // 2 + 1)])
@@ -95,7 +96,7 @@ class Simulator:
             other = self.change(contexts.roll(1, 0), actions.roll(1, 0)).roll(-1, 0)
             squared = ((expected - other).square().mean(-1) / 2 - _TOLERATED**2).relu()
         squared = squared + self._beyond(contexts, expected).square().mean(-1)
-        unknown = self.model.nonlinear.square().mean()
+        unknown = self._nonlinear
         novelty = self.novelty(contexts, actions) if unknown or self.unsure_reward else 0.0
         squared = squared + unknown * novelty
         penalty = _KNEE * (squared / _TOLERATED**2 / _KNEE).log1p() + self.unsure_reward * novelty

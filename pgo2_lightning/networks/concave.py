@@ -2,8 +2,10 @@
 
 A solver calls these many times for one state, so they hold plain tensors and write their own
 derivatives. Actions are (states, candidates, action size); a batch of one state broadcasts.
+Inside a map the axes are (candidates, units, states): a CPU works fastest along a long last axis.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -30,50 +32,49 @@ class ConcaveMap:
     centre: Tensor | None = None  # the layers read a − centre
 
     def __call__(self, actions: Tensor) -> Tensor:
-        return -self.trace(actions)[-1]
+        return -outside(self.trace(inside(actions))[-1])
 
     def trace(self, actions: Tensor) -> list[Tensor]:
         """Each layer's pre-activation. f(a) is minus the last."""
         if self.centre is not None:
-            actions = actions - self.centre
+            actions = actions - inside(self.centre)
         trace: list[Tensor] = []
         for layer in self.layers:
-            total = linear(actions * layer.action_gate, layer.action_weight) + layer.bias
+            total = _plus_product(layer.bias, layer.action_weight, actions * layer.action_gate)
             if layer.hidden_weight is not None and layer.hidden_gate is not None:
-                total += linear(softplus(trace[-1]) * layer.hidden_gate, layer.hidden_weight)
+                passed = softplus(trace[-1]) * layer.hidden_gate
+                total = _plus_product(total, layer.hidden_weight, passed)
             trace.append(total)
         return trace
 
-    def pullback(self, trace: list[Tensor], weights: Tensor) -> Tensor:
-        """The gradient in a of Σₖ weightsₖ · fₖ(a)."""
-        upstream = -weights
+    def pullback(self, trace: list[Tensor], upstream: Tensor) -> Tensor:
+        """The gradient in a of Σₖ upstreamₖ · the last layer's kth pre-activation."""
         parts = []
         for depth in reversed(range(len(self.layers))):
             layer = self.layers[depth]
-            parts.append(upstream @ layer.action_weight * layer.action_gate)
+            parts.append(_product(layer.action_weight.T, upstream) * layer.action_gate)
             if layer.hidden_weight is not None and layer.hidden_gate is not None:
-                upstream = upstream @ layer.hidden_weight * layer.hidden_gate
+                upstream = _product(layer.hidden_weight.T, upstream) * layer.hidden_gate
                 upstream = upstream * trace[depth - 1].sigmoid()
         return sum(parts[1:], parts[0])
 
-    def hessian(self, trace: list[Tensor], weights: Tensor) -> Tensor:
-        """The Hessian in a of Σₖ weightsₖ · fₖ(a). Only the activations bend."""
+    def hessian(self, trace: list[Tensor], upstream: Tensor) -> Tensor:
+        """Its Hessian, as (states, candidates, size, size). Only the activations bend."""
         slopes = [total.sigmoid() for total in trace[:-1]]
         jacobians: list[Tensor] = []  # of each pre-activation, as (..., action size, units)
         for depth, layer in enumerate(self.layers[:-1]):
-            jacobian = layer.action_gate[..., None] * layer.action_weight.T
+            jacobian = outside(layer.action_gate)[..., None] * layer.action_weight.T
             if layer.hidden_weight is not None and layer.hidden_gate is not None:
-                passed = (slopes[depth - 1] * layer.hidden_gate)[..., None, :]
+                passed = outside(slopes[depth - 1] * layer.hidden_gate)[..., None, :]
                 jacobian = jacobian + linear(jacobians[-1] * passed, layer.hidden_weight)
             jacobians.append(jacobian)
-        upstream = -weights
         parts = []
         for layer, slope, jacobian in zip(
             self.layers[:0:-1], slopes[::-1], jacobians[::-1], strict=True
         ):
             assert layer.hidden_weight is not None and layer.hidden_gate is not None
-            upstream = upstream @ layer.hidden_weight * layer.hidden_gate * slope
-            parts.append(jacobian * (upstream * (1 - slope))[..., None, :] @ jacobian.mT)
+            upstream = _product(layer.hidden_weight.T, upstream) * layer.hidden_gate * slope
+            parts.append(jacobian * outside(upstream * (1 - slope))[..., None, :] @ jacobian.mT)
         return sum(parts[1:], parts[0])
 
     def mixed(self, weights: Tensor) -> "ConcaveMap":
@@ -83,14 +84,14 @@ class ConcaveMap:
         folded = last._replace(
             action_weight=weights[None] @ last.action_weight,
             hidden_weight=weights[None] @ last.hidden_weight,
-            bias=last.bias @ weights[:, None],
+            bias=_product(weights[None], last.bias),
         )
         return replace(self, layers=(*self.layers[:-1], folded))
 
     def raised(self, amounts: Tensor) -> "ConcaveMap":
         """Plus one amount for each state."""
         last = self.layers[-1]
-        last = last._replace(bias=last.bias - amounts[:, None, None])
+        last = last._replace(bias=last.bias - amounts)
         return replace(self, layers=(*self.layers[:-1], last))
 
 
@@ -101,13 +102,13 @@ class ConcaveSum:
     parts: tuple[ConcaveMap, ...]
 
     def __call__(self, actions: Tensor) -> Tensor:
-        outputs = [part(actions) for part in self.parts]
-        return sum(outputs[1:], outputs[0])
+        return self.linearise(actions).outputs
 
     def linearise(self, actions: Tensor) -> "Linearisation":
+        actions = inside(actions).contiguous()
         traces = [part.trace(actions) for part in self.parts]
         outputs = -sum((trace[-1] for trace in traces[1:]), traces[0][-1])
-        return Linearisation(outputs, self.parts, traces)
+        return Linearisation(outside(outputs), self.parts, traces)
 
 
 class Linearisation(NamedTuple):
@@ -118,11 +119,15 @@ class Linearisation(NamedTuple):
     traces: list[list[Tensor]]
 
     def pullback(self, weights: Tensor) -> Tensor:
-        terms = [p.pullback(t, weights) for p, t in zip(self.parts, self.traces, strict=True)]
-        return sum(terms[1:], terms[0])
+        """The gradient in a of Σₖ weightsₖ · outputsₖ."""
+        return outside(self._summed(ConcaveMap.pullback, weights))
 
     def hessian(self, weights: Tensor) -> Tensor:
-        terms = [p.hessian(t, weights) for p, t in zip(self.parts, self.traces, strict=True)]
+        return self._summed(ConcaveMap.hessian, weights)
+
+    def _summed(self, derivative: Callable[..., Tensor], weights: Tensor) -> Tensor:
+        upstream = -inside(weights)
+        terms = [derivative(p, t, upstream) for p, t in zip(self.parts, self.traces, strict=True)]
         return sum(terms[1:], terms[0])
 
 
@@ -148,11 +153,27 @@ class ActionObjective:
 
     def value_and_gradient(self, actions: Tensor) -> tuple[Tensor, Tensor]:
         local = self.q.linearise(actions)
-        gradient = local.pullback(torch.ones_like(self.pull)[None])
+        gradient = local.pullback(self.pull.new_ones(1, 1, 1))
         value = local.outputs[..., 0] + self.bonus(actions)
         return value, gradient - 2 * self.pull * (actions - self.prior)
 
     def hessian(self, actions: Tensor) -> Tensor:
         identity = torch.eye(actions.shape[-1], dtype=actions.dtype, device=actions.device)
-        curvature = self.q.linearise(actions).hessian(torch.ones_like(self.pull)[None])
+        curvature = self.q.linearise(actions).hessian(self.pull.new_ones(1, 1, 1))
         return curvature - 2 * self.pull * identity
+
+
+def inside(values: Tensor) -> Tensor:
+    return values.permute(1, 2, 0)
+
+
+def outside(values: Tensor) -> Tensor:
+    return values.permute(2, 0, 1)
+
+
+def _product(weight: Tensor, values: Tensor) -> Tensor:
+    return torch.bmm(weight.expand(values.shape[0], -1, -1), values)
+
+
+def _plus_product(total: Tensor, weight: Tensor, values: Tensor) -> Tensor:
+    return torch.baddbmm(total, weight.expand(values.shape[0], -1, -1), values)

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad, softplus
 
-from pgo2_lightning.networks.concave import ActionObjective, Layer
+from pgo2_lightning.networks.concave import ActionObjective, Layer, outside
 
 
 class FoldedObjective:
@@ -21,9 +21,9 @@ class FoldedObjective:
         # For each layer, with the gates multiplied in: (states, inputs, units).
         self.from_action, self.biases, self.from_hidden = [], [], []
         for depth, layers in enumerate(zip(*(part.layers for part in parts), strict=True)):
-            own = [layer.action_gate.mT * layer.action_weight.T for layer in layers]
+            own = [outside(layer.action_gate).mT * layer.action_weight.T for layer in layers]
             biases = [
-                layer.bias if part.centre is None else layer.bias - part.centre @ matrix
+                outside(layer.bias) - (0 if part.centre is None else part.centre @ matrix)
                 for part, layer, matrix in zip(parts, layers, own, strict=True)
             ]
             self.from_action.append(torch.cat(own, -1))
@@ -58,5 +58,5 @@ def _block_diagonal(layers: Sequence[Layer]) -> Tensor:
         assert layer.hidden_gate is not None and layer.hidden_weight is not None
         units = len(layer.hidden_weight)
         margins = place * units, (len(layers) - 1 - place) * units
-        blocks.append(pad(layer.hidden_gate.mT * layer.hidden_weight.T, margins))
+        blocks.append(pad(outside(layer.hidden_gate).mT * layer.hidden_weight.T, margins))
     return torch.cat(blocks, 1)

@@ -42,9 +42,7 @@ class PICNN(nn.Module):
             head.weight[-outputs:] *= 0.1
 
     def forward(self, features: Tensor, centre: Tensor | None = None) -> ConcaveMap:
-        parts, count = self.path(features)[:, None].split(self.sizes, -1), len(self.action_weights)
-        if not torch.is_grad_enabled():  # a solver reads them many times
-            parts = tuple(part.contiguous() for part in parts)
+        parts, count = self.path(features).T[None].split(self.sizes, 1), len(self.action_weights)
         # Non-negative weights cannot cancel, so they scale by fan-in rather than by its root.
         hidden = [softplus(weight) / weight.shape[1] for weight in self.hidden_weights]
         layers = zip(
@@ -52,7 +50,7 @@ class PICNN(nn.Module):
             parts[:count],
             parts[-count:],
             [None, *hidden],
-            [None, *(softplus(gate.contiguous()) for gate in parts[count:-count])],
+            [None, *(softplus(gate) for gate in parts[count:-count])],
             strict=True,
         )
         return ConcaveMap(tuple(Layer(*layer) for layer in layers), centre)

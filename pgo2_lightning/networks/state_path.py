@@ -22,6 +22,13 @@ class FourierFeatures(nn.Module):
         return torch.cat([features, phases.sin() / 2, phases.cos() / 2], dim=-1)
 
 
+class Head(nn.Linear):
+    """Its outputs lie in memory with the rows innermost, which is faster if they are few."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return torch.addmm(self.bias[:, None], self.weight, input.T).T
+
+
 def state_path(
     inputs: int, width: int, outputs: int, fourier_count: int = 0, fourier_scale: float = 1.0
 ) -> nn.Sequential:
@@ -33,5 +40,5 @@ def state_path(
         nn.Linear(width, width),
         nn.LayerNorm(width),
         nn.ReLU(inplace=True),
-        nn.Linear(width, outputs),
+        Head(width, outputs),
     )

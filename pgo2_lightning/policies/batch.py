@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils._pytree import register_dataclass
 
 from pgo2_lightning.data.transitions import Transitions
 from pgo2_lightning.networks.encoders import is_image
@@ -68,6 +69,9 @@ class Batch:
         return self[
             torch.randint(len(self), (count,), generator=generator, device=generator.device)
         ]
+
+
+register_dataclass(Batch)  # so that a replay finds its tensors
 
 
 class ImageBuffer:

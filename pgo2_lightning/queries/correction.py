@@ -76,6 +76,7 @@ class Corrected(Simulator):
         self._places = model.transitions_of(steps)
         expected = model.ending(model.each(self._places))
         self.ending_errors = steps.terminated.float() - expected
+        self._endings_differ = bool(self.ending_errors.abs().amax() > 0.5)
 
     def change(self, contexts: Tensor, actions: Tensor) -> Tensor:
         contexts = self.layout.cut(contexts)
@@ -93,7 +94,7 @@ class Corrected(Simulator):
         terms = self._reward_terms(transitions, plain)
         reward = shifted + self.unit * (terms @ weights.own.mT)[..., 0]
         ending = self.model.ending(transitions)
-        if self.ending_errors.abs().amax() > 0.5:
+        if self._endings_differ:
             apart = torch.cdist(transitions, self.model.each(self._places)) / _SAME_PLACE
             near = (-apart.square() / 2).exp()
             shift = (near @ self.ending_errors[..., None])[..., 0] / (near.sum(-1) + 0.5)

@@ -8,12 +8,13 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import cross_entropy, mse_loss, one_hot
+from torch.nn.functional import cross_entropy, mse_loss
 
 from pgo2_lightning.dynamics.networks import rms, step_at
 from pgo2_lightning.dynamics.simulator import Act, Simulator
 from pgo2_lightning.evaluation.modelled import Rollout, roll_out, states_for
 from pgo2_lightning.policies.concave import ConcavePolicy
+from pgo2_lightning.replay import Replay
 from pgo2_lightning.seeding import derive_seed, stream
 
 _ROLLOUTS = 20  # in each member
@@ -25,6 +26,8 @@ _CLIPPED = 0.9  # the quantile at which each action's gradient is clipped
 _FARTHEST_ACTION, _FARTHEST_LOGIT, _SATURATION = 1.2, 3.0, 0.05
 _Q_SPREAD = 0.3  # of the actions about μ's to which Q is fitted
 _Q_SAY = 2e-3  # how far Q typically moves an action from μ's
+
+_Number = float | Tensor
 
 
 class ActorCritic:
@@ -57,12 +60,14 @@ class ActorCritic:
             )
         )
         self.contexts = self._starts()
+        # A user's encoder may compute outside torch, where a replay could not follow.
+        self._step = Replay(self._improve) if policy.model.encoder is None else self._improve
 
     def act(self, contexts: Tensor) -> Tensor:
         """μ's own choice."""
         outputs = self.simulator.admitted(contexts, self._outputs(contexts))
         if self.units.discrete:
-            return one_hot(outputs.argmax(-1), outputs.shape[-1]).float()
+            return self._one_hot(outputs.argmax(-1))
         return outputs.clamp(-1, 1)
 
     def frozen(self) -> Act:
@@ -80,23 +85,31 @@ class ActorCritic:
 
     def improve(self, progress: float) -> Tensor:
         """One update of the actor and the critic. `progress` runs from 0 to 1."""
+        rates = _rate(progress), _RATE * max(1 - progress, 0.1)
+        loss, self.contexts = self._step(self.contexts, _EXPLORATION * (1 - progress) ** 2, *rates)
+        return loss
+
+    def _improve(
+        self, starts: Tensor, spread: _Number, actor_rate: _Number, critic_rate: _Number
+    ) -> tuple[Tensor, Tensor]:
+        """The loss, and where the next rollouts start."""
         outputs: list[Tensor] = []
 
         def explore(contexts: Tensor) -> Tensor:
             outputs.append(self._outputs(contexts))
-            return self._sampled(contexts, outputs[-1], _EXPLORATION * (1 - progress) ** 2)
+            return self._sampled(contexts, outputs[-1], spread)
 
-        rollout = self._roll_out(explore, self.contexts, self.horizon)
+        rollout = self._roll_out(explore, starts, self.horizon)
         returns = self._returns(rollout)
         gradients = torch.cat(torch.autograd.grad(returns[:, 0].sum(), outputs))
         contexts = rollout.contexts.detach()
         loss = self._actor_loss(contexts[:, :-1].transpose(0, 1).flatten(0, 2), gradients)
-        step_at(self.actor_adam, loss, _rate(progress))
-        self._update_critic(rollout, returns.detach(), _RATE * max(1 - progress, 0.1))
+        step_at(self.actor_adam, loss, actor_rate)
+        self._update_critic(rollout, returns.detach(), critic_rate)
         going = (1 - rollout.endings.detach()).prod(1) * (1 - _RESTART)
         going = torch.rand(going.shape, generator=self.generator) < going
-        self.contexts = torch.where(going[..., None], contexts[:, -1], self._starts())
-        return -returns.detach().mean()
+        starts = torch.where(going[..., None], contexts[:, -1], self._starts())
+        return -returns.detach().mean(), starts
 
     def fit_q(self, progress: float) -> Tensor:
         """One update of Q toward the model's returns about μ, and of its regularisation."""
@@ -124,15 +137,19 @@ class ActorCritic:
     def _outputs(self, contexts: Tensor) -> Tensor:
         return self.policy.prior_outputs(states_for(self.policy, contexts))
 
-    def _sampled(self, contexts: Tensor, outputs: Tensor, spread: float) -> Tensor:
+    def _sampled(self, contexts: Tensor, outputs: Tensor, spread: _Number) -> Tensor:
         """An action through which a gradient passes, even if it is one-hot or on a bound."""
         if self.units.discrete:
             chances = self.simulator.admitted(contexts, outputs).softmax(-1)
             drawn = torch.multinomial(chances, 1, generator=self.generator)[:, 0]
-            return one_hot(drawn, chances.shape[-1]) + chances - chances.detach()
+            return self._one_hot(drawn) + chances - chances.detach()
         actions = outputs + spread * torch.randn(outputs.shape, generator=self.generator)
         actions = actions.clamp(-1, 1) + 0.1 * (actions.abs() > 1) * (actions - actions.detach())
         return self.simulator.admitted(contexts, actions)
+
+    def _one_hot(self, numbers: Tensor) -> Tensor:
+        """torch's own reads the numbers to check them, which a replay cannot."""
+        return self.network.every_action()[0][numbers]
 
     def _returns(self, rollout: Rollout) -> Tensor:
         """λ-returns of the pessimistic reward, in the critic's units."""
@@ -156,7 +173,7 @@ class ActorCritic:
         excess = outputs.abs() - (_FARTHEST_LOGIT if self.units.discrete else _FARTHEST_ACTION)
         return (_SATURATION * excess.relu().square() - outputs * gradients).sum(-1).mean()
 
-    def _update_critic(self, rollout: Rollout, returns: Tensor, rate: float) -> None:
+    def _update_critic(self, rollout: Rollout, returns: Tensor, rate: _Number) -> None:
         contexts = rollout.contexts.detach()[:, :-1].flatten(0, 2)
         returns, weights = returns.flatten(), rollout.reached().detach().flatten()
         for rows in torch.randint(len(returns), (_CRITIC_UPDATES, _ROWS), generator=self.generator):

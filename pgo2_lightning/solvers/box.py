@@ -1,6 +1,7 @@
 """Maximising a concave function over a box, for a batch of independent problems."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 import torch
@@ -29,9 +30,11 @@ class TwiceDifferentiable(Protocol):
     def hessian(self, actions: Tensor) -> Tensor: ...
 
 
-def optimality_gap(action: Tensor, gradient: Tensor, low: Bound, high: Bound) -> Tensor:
+def optimality_gap(
+    action: Tensor, gradient: Tensor, low: Bound, high: Bound, axis: int = -1
+) -> Tensor:
     """max over the box of g·(x − a). A concave function lies under its tangent plane."""
-    return torch.maximum(gradient * (low - action), gradient * (high - action)).sum(-1)
+    return torch.maximum(gradient * (low - action), gradient * (high - action)).sum(axis)
 
 
 def projected_gradient(
@@ -46,133 +49,144 @@ def projected_gradient(
 
     An iteration is one evaluation. Without a tolerance nothing branches on the data.
     """
-    state = _Ascent.begin(objective, start, low, high)
+    box = _Box.around(objective, start, low, high)
+    state = box.begin(start)
     for iteration in range(iterations):
-        if _closed(state.action, state.gradient, low, high, tolerance):
+        if tolerance is not None and box.gap(state).max() <= tolerance:
             break
-        state = _ascend(objective, state, low, high, first=iteration == 0)[0]
-    return Solution(*state[:2], optimality_gap(state.action, state.gradient, low, high))
+        state = box.ascend(state, first=iteration == 0)[0]
+    return Solution(state.action.movedim(0, -1), state.value, box.gap(state))
 
 
 def settled_ascent(objective: ValueAndGradient, start: Tensor, iterations: int) -> Tensor:
     """The same ascent on [−1, 1], as an exportable loop that a row leaves when it stops moving."""
-    state = _Ascent.begin(objective, start, -1.0, 1.0)
-    state = _ascend(objective, state, -1.0, 1.0, first=True)[0]
+    box = _Box(objective, -1.0, 1.0, 2.0)
+    state = box.ascend(box.begin(start), first=True)[0]
 
     def goes_on(count: Tensor, moving: Tensor, *state: Tensor) -> Tensor:
         return (count < iterations) & (moving.sum() > 0)
 
     def step(count: Tensor, moving: Tensor, *state: Tensor) -> tuple[Tensor, ...]:
-        new, move = _ascend(objective, _Ascent(*state), -1.0, 1.0, first=False)
+        new, move = box.ascend(_Ascent(*state), first=False)
         action = torch.where(moving, new.action, state[0])
         # Any longer move may still teach the row that a direction is flat, and send it far.
-        moving = moving & (move.square().sum(-1, keepdim=True) > _RESOLVED**2)
+        moving = moving & (move.square().sum(0) > _RESOLVED**2)
         return count + 1, moving, action, *new[1:]
 
     moving = torch.ones_like(state.radius, dtype=torch.bool)
     loop: tuple[Tensor, ...] = (torch.ones((), dtype=torch.int64), moving, *state)
     if torch.compiler.is_exporting():
-        return torch.while_loop(goes_on, step, loop)[2]
+        return torch.while_loop(goes_on, step, loop)[2].movedim(0, -1)
     while goes_on(*loop):
         loop = step(*loop)
-    return loop[2]
+    return loop[2].movedim(0, -1)
 
 
 class _Ascent(NamedTuple):
+    """An action's coordinates are the first axis, so that the long axis of rows is innermost."""
+
     action: Tensor
     value: Tensor
     gradient: Tensor
-    inverse: Tensor  # of the curvature, as a matrix
+    inverse: Tensor  # of the curvature, as a matrix on the first two axes
     radius: Tensor
 
+
+@dataclass(frozen=True)
+class _Box:
+    objective: ValueAndGradient
+    low: Bound
+    high: Bound
+    width: Bound  # of its longest side
+
     @classmethod
-    def begin(
-        cls, objective: ValueAndGradient, start: Tensor, low: Bound, high: Bound
-    ) -> "_Ascent":
-        action = _project(start, low, high)
-        value, gradient = objective(action)
-        identity = torch.eye(action.shape[-1], dtype=action.dtype, device=action.device)
-        inverse = 0.5 / (gradient.abs().amax(-1, keepdim=True)[..., None] + _TINY) * identity
-        width = (torch.zeros_like(action) + (high - low)).amax(-1, keepdim=True)
-        return cls(action, value, gradient, inverse, width)
+    def around(cls, objective: ValueAndGradient, start: Tensor, low: Bound, high: Bound) -> "_Box":
+        low, high = (
+            _coordinates_first(bound.expand_as(start)) if isinstance(bound, Tensor) else bound
+            for bound in (low, high)
+        )
+        width = high - low
+        return cls(objective, low, high, width.amax(0) if isinstance(width, Tensor) else width)
+
+    def begin(self, start: Tensor) -> _Ascent:
+        action, value, gradient = self.trial(_coordinates_first(start))
+        identity = torch.eye(action.shape[0], dtype=action.dtype, device=action.device)
+        inverse = identity[:, :, *[None] * value.ndim] * (0.5 / (gradient.abs().amax(0) + _TINY))
+        return _Ascent(action, value, gradient, inverse, torch.zeros_like(value) + self.width)
+
+    def trial(self, action: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The nearest action in the box, its value and its gradient."""
+        action = _project(action, self.low, self.high)
+        value, gradient = self.objective(action.movedim(0, -1))
+        return action, value, _coordinates_first(gradient)
+
+    def gap(self, state: _Ascent) -> Tensor:
+        return optimality_gap(state.action, state.gradient, self.low, self.high, axis=0)
+
+    def ascend(self, state: _Ascent, first: bool) -> tuple[_Ascent, Tensor]:
+        """One iteration, and the move that it tried."""
+        if state.action.shape[0] == 1:
+            return self._secant_step(state)
+        return self._bfgs_step(state, first)
+
+    def _secant_step(self, state: _Ascent) -> tuple[_Ascent, Tensor]:
+        """The Barzilai-Borwein step, which on a line is the secant method."""
+        action, value, gradient, step = *state[:3], state.inverse[0]
+        trial = self.trial(action + step * gradient)
+        accept, move = _no_worse(trial[1], value), trial[0] - action
+        bend = move * (gradient - trial[2])
+        secant = move.square() / bend.clamp(min=_TINY**2)
+        limit = torch.where(accept, 8 * step, step / 2).clamp(max=1 / _TINY)
+        step = torch.where(bend > 0, torch.minimum(secant, limit), limit)
+        return _Ascent(*_kept(state, accept, trial), step[None], state.radius.clone()), move
+
+    def _bfgs_step(self, state: _Ascent, first: bool) -> tuple[_Ascent, Tensor]:
+        """BFGS on the free coordinates, within a trust radius.
+
+        With one step length for all coordinates, some rows are still wandering after 20 iterations,
+        and where they stop then depends on rounding: an exported policy would act differently.
+        """
+        action, value, gradient, inverse, radius = state
+        pressing = (action <= self.low) & (gradient < 0) | (action >= self.high) & (gradient > 0)
+        free = (~pressing).to(action.dtype)
+        direction = _times(inverse, gradient * free) * free
+        length = direction.abs().amax(0).clamp(min=_TINY)
+        trial = self.trial(action + direction * (radius / length).clamp(max=1))
+        accept, move = _no_worse(trial[1], value), trial[0] - action
+        inverse = _bfgs_update(inverse, move, (gradient - trial[2]) * free, rescale=first)
+        radius = torch.where(accept, (4 * radius).clamp(max=self.width), radius.minimum(length) / 3)
+        return _Ascent(*_kept(state, accept, trial), inverse, radius), move
 
 
-def _ascend(
-    objective: ValueAndGradient, state: _Ascent, low: Bound, high: Bound, first: bool
-) -> tuple[_Ascent, Tensor]:
-    """One iteration, and the move that it tried."""
-    if state.action.shape[-1] == 1:
-        return _secant_step(objective, state, low, high)
-    return _bfgs_step(objective, state, low, high, first)
-
-
-def _secant_step(
-    objective: ValueAndGradient, state: _Ascent, low: Bound, high: Bound
-) -> tuple[_Ascent, Tensor]:
-    """The Barzilai-Borwein step, which on a line is the secant method."""
-    action, value, gradient, step = *state[:3], state.inverse[..., 0]
-    trial = _project(action + step * gradient, low, high)
-    trial_value, trial_gradient = objective(trial)
-    accept = _no_worse(trial_value, value)[..., None]
-    move = trial - action
-    bend = move * (gradient - trial_gradient)
-    secant = move.square() / bend.clamp(min=_TINY**2)
-    limit = torch.where(accept, 8 * step, step / 2).clamp(max=1 / _TINY)
-    step = torch.where(bend > 0, torch.minimum(secant, limit), limit)
-    kept = _kept(state, accept, trial, trial_value, trial_gradient)
-    return _Ascent(*kept, step[..., None], state.radius.clone()), move
-
-
-def _bfgs_step(
-    objective: ValueAndGradient, state: _Ascent, low: Bound, high: Bound, first: bool
-) -> tuple[_Ascent, Tensor]:
-    """BFGS on the free coordinates, within a trust radius.
-
-    With one step length for all coordinates, some rows are still wandering after 20 iterations,
-    and where they stop then depends on rounding: an exported policy would act differently.
-    """
-    action, value, gradient, inverse, radius = state
-    pressing = ((action <= low) & (gradient < 0)) | ((action >= high) & (gradient > 0))
-    free = (~pressing).to(action.dtype)
-    direction = _times(inverse, gradient * free) * free
-    length = direction.abs().amax(-1, keepdim=True).clamp(min=_TINY)
-    trial = _project(action + direction * (radius / length).clamp(max=1), low, high)
-    trial_value, trial_gradient = objective(trial)
-    accept, move = _no_worse(trial_value, value)[..., None], trial - action
-    inverse = _bfgs_update(inverse, move, (gradient - trial_gradient) * free, rescale=first)
-    width = high - low
-    width = width.amax(-1, keepdim=True) if isinstance(width, Tensor) else width
-    radius = torch.where(accept, (4 * radius).clamp(max=width), radius.minimum(length) / 3)
-    return _Ascent(*_kept(state, accept, trial, trial_value, trial_gradient), inverse, radius), move
+def _coordinates_first(actions: Tensor) -> Tensor:
+    return actions.movedim(-1, 0).contiguous()
 
 
 def _kept(
-    state: _Ascent, accept: Tensor, action: Tensor, value: Tensor, gradient: Tensor
+    state: _Ascent, accept: Tensor, trial: tuple[Tensor, Tensor, Tensor]
 ) -> tuple[Tensor, Tensor, Tensor]:
-    return (
-        torch.where(accept, action, state.action),
-        torch.where(accept[..., 0], value, state.value),
-        torch.where(accept, gradient, state.gradient),
+    action, value, gradient = (
+        torch.where(accept, new, old) for new, old in zip(trial, state[:3], strict=True)
     )
+    return action, value, gradient
 
 
 def _bfgs_update(inverse: Tensor, move: Tensor, change: Tensor, rescale: bool) -> Tensor:
     """The inverse curvature, made to map `change` to `move`. Where nothing bends it just grows."""
-    bend = (move * change).sum(-1, keepdim=True).clamp(min=_TINY**2)
-    square = move.square().sum(-1, keepdim=True)
-    too_short_by = square / bend / inverse.amax((-2, -1))[..., None]
+    bend, square = (move * change).sum(0).clamp(min=_TINY**2), move.square().sum(0)
+    too_short_by = square / bend / inverse.amax((0, 1))
     moved, flat = square > _RESOLVED**2, too_short_by > _FLAT
     growth = too_short_by.clamp(max=8) if rescale else 1 + 3 * flat.to(move.dtype)
-    inverse = torch.where(moved[..., None], inverse * growth[..., None], inverse)
+    inverse = inverse * torch.where(moved, growth, 1.0)
     weight = (moved & ~flat).to(move.dtype) / bend
     mapped = _times(inverse, change)
-    stretch = (1 + weight * (change * mapped).sum(-1, keepdim=True)) / 2
-    half = (weight * (stretch * move - mapped))[..., None] * move[..., None, :]
-    return inverse + half + half.mT
+    stretch = (1 + weight * (change * mapped).sum(0)) / 2
+    half = (weight * (stretch * move - mapped))[:, None] * move
+    return inverse + half + half.transpose(0, 1)
 
 
 def _times(matrix: Tensor, vector: Tensor) -> Tensor:
-    return (matrix * vector[..., None, :]).sum(-1)
+    return (matrix * vector).sum(1)
 
 
 def projected_newton(
@@ -193,7 +207,7 @@ def projected_newton(
     identity = torch.eye(action.shape[-1], dtype=action.dtype, device=action.device)
     damping = torch.full_like(value, 0.25)
     for _ in range(iterations):
-        if _closed(action, gradient, low, high, tolerance):
+        if tolerance is not None and optimality_gap(action, gradient, low, high).max() <= tolerance:
             break
         pressing = ((action - low < 1e-4) & (gradient < 0)) | (
             (high - action < 1e-4) & (gradient > 0)
@@ -222,11 +236,3 @@ def _project(action: Tensor, low: Bound, high: Bound) -> Tensor:
 
 def _no_worse(trial: Tensor, current: Tensor) -> Tensor:
     return trial >= current - _ROUNDING * (1 + current.abs())
-
-
-def _closed(
-    action: Tensor, gradient: Tensor, low: Bound, high: Bound, tolerance: float | None
-) -> bool:
-    if tolerance is None:
-        return False
-    return bool((optimality_gap(action, gradient, low, high) <= tolerance).all())

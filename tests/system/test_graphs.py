@@ -9,22 +9,22 @@ import numpy as np
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import register_dataclass, tree_leaves, tree_map_only
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from pgo2_lightning import load_policy
-from pgo2_lightning.algorithms import base
+from pgo2_lightning.algorithms import base, cuda_graphs
 from pgo2_lightning.algorithms.registry import ALGORITHMS
 from pgo2_lightning.datamodules.offline import Minibatch
 from pgo2_lightning.datamodules.spec import Spec
-from pgo2_lightning.policies.batch import Batch, ImageBuffer
+from pgo2_lightning.policies.batch import ImageBuffer
 from pgo2_lightning.policies.images import Images
+from pgo2_lightning.replay import Replay
 from pgo2_lightning.runs import run
 from pgo2_lightning.runs.compose import compose, parse
 from pgo2_lightning.runs.methods import make_algorithm
 from pgo2_lightning.seeding import Noise, stream
 from pgo2_lightning.tasks.config import TaskConfig
 
-register_dataclass(Batch)
 DEEP = [name for name in ALGORITHMS if name not in ("dagger", "lspi", "vi_lcb", "q_lcb")]
 CASES = [
     *(f"task=lab_tasks.Dial algo={name}" for name in DEEP),
@@ -84,9 +84,9 @@ class Recording(TorchDispatchMode):
         self.just_ran = False
 
 
-@pytest.fixture(autouse=True)
-def _rates_that_float32_holds(monkeypatch):
-    """A graph reads its learning rates from float32 tensors."""
+@pytest.fixture
+def rates_that_float32_holds(monkeypatch):
+    """On a GPU a graph reads its learning rates from float32 tensors."""
 
     set_rates = base.Algorithm.set_rates
 
@@ -99,27 +99,40 @@ def _rates_that_float32_holds(monkeypatch):
     monkeypatch.setattr(base.Algorithm, "set_rates", rounded)
 
 
-def assert_graphs_change_nothing(new_lab, *settings):
-    plain, replayed = new_lab(), new_lab()
-    assert plain.train("grid", *SETTINGS, *settings) == 0
-    assert replayed.train("grid", *SETTINGS, *settings, "trainer.cuda_graphs=true") == 0
-    weights = (load_policy(lab.run).state_dict() for lab in (plain, replayed))
-    torch.testing.assert_close(*weights, atol=0, rtol=0)
+def trained_weights(lab, *settings):
+    assert lab.train("grid", *SETTINGS, *settings) == 0
+    return load_policy(lab.run).state_dict()
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_replaying_recorded_kernels_trains_the_same_weights(case, new_lab, monkeypatch):
-    monkeypatch.setattr(base, "CudaGraph", Recording)
+def test_replays_and_recorded_graphs_train_the_same_weights(case, new_lab, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(Replay, "__call__", lambda self, *arguments: self.work(*arguments))
+        plain = trained_weights(new_lab(), *case.split(), "callbacks.watch=lightning.Callback")
+
+    replays = []
+    monkeypatch.setattr(base, "Replay", lambda work: replays.append(Replay(work)) or replays[-1])
+    torch.testing.assert_close(trained_weights(new_lab(), *case.split()), plain, atol=0, rtol=0)
+    reads_values = "ploff" in case and "Dial" not in case  # in one_hot
+    assert (sum(replay.calls - 2 for replay in replays if replay.program) >= 4) != reads_values
+
+    monkeypatch.setattr(cuda_graphs, "CudaGraph", Recording)
     monkeypatch.setattr(run, "check_devices", lambda config: None)
     monkeypatch.setattr(Recording, "replays", 0)
-    assert_graphs_change_nothing(new_lab, *case.split())
+    graphed = trained_weights(new_lab(), *case.split(), "trainer.cuda_graphs=true")
+    torch.testing.assert_close(graphed, plain, atol=0, rtol=0)
     assert Recording.replays >= 8
 
 
 @pytest.mark.gpu
+@pytest.mark.usefixtures("rates_that_float32_holds")
 @pytest.mark.parametrize("case", CASES)
 def test_cuda_graphs_train_the_same_weights(case, new_lab):
-    assert_graphs_change_nothing(new_lab, *case.split(), "trainer.accelerator=gpu")
+    settings = [*case.split(), "trainer.accelerator=gpu"]
+    weights = (
+        trained_weights(new_lab(), *settings, f"trainer.cuda_graphs={on}") for on in (False, True)
+    )
+    torch.testing.assert_close(*weights, atol=0, rtol=0)
 
 
 class NothingFromTheHost(TorchDispatchMode):
