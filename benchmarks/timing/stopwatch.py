@@ -6,6 +6,7 @@ import time
 from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any, ClassVar
+from unittest.mock import patch
 
 import h5py
 import numpy as np
@@ -14,8 +15,9 @@ from lightning import Callback, Trainer
 from torch.utils.flop_counter import FlopCounterMode
 
 from pgo2_lightning.cli.main import main as command
+from pgo2_lightning.runs import offline
 
-OBSERVATIONS, ACTIONS, WARM_UP = 17, 6, 20
+OBSERVATIONS, ACTIONS, WARM_UP = 17, 6, 30
 BOX = f"task.action_low={[0] * ACTIONS}", f"task.action_high={[1] * ACTIONS}"
 
 
@@ -43,7 +45,12 @@ def training(work: Path, rows: int, steps: int) -> list[str]:
 def timed(work: Path, steps: int, *settings: str) -> dict[str, float]:
     """In this process, in a folder that is then deleted."""
     settings = *training(work, 100_000, steps), f"callbacks.watch={__name__}.Stopwatch", *settings
-    with tempfile.TemporaryDirectory(dir=work) as folder, redirect_stdout(io.StringIO()):
+    with (
+        tempfile.TemporaryDirectory(dir=work) as folder,
+        redirect_stdout(io.StringIO()),
+        # The run replays its updates, as it would with no stopwatch among its callbacks.
+        patch.object(offline, "_is_unwatched", lambda run: run.device.type == "cpu"),
+    ):
         if status := command(["train", f"run.dir={folder}/run", *settings]):
             raise SystemExit(status)
     return Stopwatch.metrics
@@ -56,9 +63,10 @@ class Stopwatch(Callback):
 
     def on_train_start(self, trainer: Trainer, module: Any) -> None:
         advance, self.inside, self.flops = module.advance, 0.0, 0
+        graphs = module.device.type == "cuda" and module.replays is not None
 
         def watched(batch: Any) -> Any:
-            if WARM_UP - 10 <= batch.step < WARM_UP and module.graphs is None:
+            if WARM_UP - 10 <= batch.step < WARM_UP and not graphs:
                 with FlopCounterMode(display=False) as counter:
                     metrics = advance(batch)
                 self.flops += counter.get_total_flops()

@@ -266,10 +266,10 @@ class Algorithm(LightningModule, metaclass=_FromSpec):
                 metrics = {name: value.detach() for name, value in self.advance(batch).items()}
         finally:
             self._in_trainer = False
-        if not self._counted:  # a pass over a table, or a replay: a step that moves nothing
-            optimizer = self._wrapped()[0]
-            optimizer.zero_grad()
-            optimizer.step()
+        if not self._counted:  # a pass over a table, or a replay. Lightning counts optimizers' steps.
+            steps = self.trainer.fit_loop.epoch_loop.manual_optimization.optim_step_progress
+            steps.increment_ready()
+            steps.increment_completed()
         self._latest |= metrics
         self.fitted_steps.fill_(step + 1)
         if self.logs_at(step):
@@ -362,12 +362,9 @@ class Algorithm(LightningModule, metaclass=_FromSpec):
         if self._counted or optimizer not in self.adams:
             self.trainer.strategy.optimizer_step(optimizer, lambda: None)
         else:
-            self._wrapped()[self.adams.index(optimizer)].step()
+            wrapped: Any = self.optimizers()
+            (wrapped[self.adams.index(optimizer)] if len(self.adams) > 1 else wrapped).step()
             self._counted = True
-
-    def _wrapped(self) -> list[Any]:
-        optimizers = self.optimizers()
-        return optimizers if isinstance(optimizers, list) else [optimizers]
 
 
 def refuse_true_precision(trainer: Trainer) -> None:

@@ -133,6 +133,9 @@ class Baseline(Algorithm):
         return self.algo.copy_every and step % self.algo.copy_every == 0
 
     def advance(self, batch: Minibatch) -> Metrics:
-        rows, step = self.scaled(batch.stack[batch.rows]), batch.step
+        rows, step = batch.stack[batch.rows], batch.step
+        return self.stage(self._update_on, rows, step, variant=self.variant(step))
+
+    def _update_on(self, rows: Batch, step: int) -> Metrics:
         with self.precision():
-            return self.stage(self.update, rows, self.noise, step, variant=self.variant(step))
+            return self.update(self.scaled(rows), self.noise, step)
