@@ -266,7 +266,9 @@ class Algorithm(LightningModule, metaclass=_FromSpec):
                 metrics = {name: value.detach() for name, value in self.advance(batch).items()}
         finally:
             self._in_trainer = False
-        if not self._counted:  # a pass over a table, or a replay. Lightning counts optimizers' steps.
+        if (
+            not self._counted
+        ):  # a pass over a table, or a replay. Lightning counts optimizers' steps.
             steps = self.trainer.fit_loop.epoch_loop.manual_optimization.optim_step_progress
             steps.increment_ready()
             steps.increment_completed()

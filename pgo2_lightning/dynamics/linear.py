@@ -58,7 +58,7 @@ def _regression(inputs: Tensor, targets: Tensor, jitter: Tensor, draws: int) -> 
         gram = (weights * inputs).T @ inputs + weights.sum() * jitter.square().diag()
         strengths, axes = torch.linalg.eigh(gram)
         precision = strengths.clamp(min=0)[:, None] / noise**2 + _PRIOR**-2
-        mean = axes @ (axes.T @ ((weights * inputs).T @ targets) / noise**2 / precision)
+        mean = axes @ (axes.T @ ((weights * targets).T @ inputs).T / noise**2 / precision)
         errors = targets - inputs @ mean
         noise = (1.5 * errors.abs().median(0).values).clamp(min=1e-3)
         weights = 1 / (1 + (errors / noise).square().mean(1, keepdim=True) / 9)

@@ -6,6 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import silu
 
+from pgo2_lightning.networks.ensemble import Readout
+
 
 class Dense(nn.Module):
     """One linear layer for each member, as a single batched product."""
@@ -43,7 +45,8 @@ class Residual(nn.Module):
     def forward(self, inputs: Tensor, actions: Tensor) -> Tensor:
         hidden = inputs if self.discrete else torch.cat([inputs, actions], -1)
         hidden = silu(self.second(silu(self.first(hidden))))
-        return self.scale * self.last(torch.addcmul(hidden, hidden, actions @ self.gate))
+        gated = torch.addcmul(hidden, hidden, actions @ self.gate)
+        return self.scale * Readout.apply(gated, self.last.weight, self.last.bias)
 
 
 def step_at(optimizer: torch.optim.Optimizer, loss: Tensor, rate: float | Tensor) -> Tensor:

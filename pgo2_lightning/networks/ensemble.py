@@ -48,7 +48,7 @@ class Ensemble(nn.Module):
         hidden = self._first_layer(features, actions, *layers[0]).relu_().flatten(1, -2)
         for weight, bias in layers[1:-1]:
             hidden = torch.baddbmm(bias, hidden, weight).relu_()
-        outputs = _Readout.apply(hidden, *layers[-1])
+        outputs = Readout.apply(hidden, *layers[-1])
         many = actions is not None and actions.ndim > 2
         return outputs.unflatten(1, (features.shape[0], -1)) if many else outputs
 
@@ -68,7 +68,7 @@ class Ensemble(nn.Module):
         return torch.baddbmm(bias, inputs.expand(len(weight), -1, -1), weight)
 
 
-class _Readout(torch.autograd.Function):
+class Readout(torch.autograd.Function):
     """The last layer, in full precision even under autocast: a value near 100 would lose its units.
 
     Its products are laid out with the few outputs as rows, which a BLAS does several times faster.
@@ -86,6 +86,8 @@ class _Readout(torch.autograd.Function):
         hidden, weight = context.saved_tensors
         rounded = upstream.to(hidden.dtype)
         to_hidden = rounded @ weight.to(hidden.dtype).mT
+        if not context.needs_input_grad[1]:
+            return to_hidden, None, None
         return to_hidden, (rounded.mT @ hidden).mT, upstream.sum(1, keepdim=True)
 
 

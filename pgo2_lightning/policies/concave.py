@@ -77,8 +77,10 @@ class ConcavePolicy(Policy):
     def choose(self, states: Tensor) -> Tensor:
         objective = self.objective(states)
         if self.stops_early:
-            ascend = FoldedObjective(objective).value_and_gradient
-            return settled_ascent(ascend, objective.prior, self.iterations)[:, 0]
+            fastest = FoldedObjective(objective) if torch.compiler.is_exporting() else objective
+            return settled_ascent(fastest.value_and_gradient, objective.prior, self.iterations)[
+                :, 0
+            ]
         return greedy(objective, self.iterations).action
 
     def settling(self) -> Self:
