@@ -48,7 +48,7 @@ def timed(work: Path, steps: int, *settings: str) -> dict[str, float]:
     with (
         tempfile.TemporaryDirectory(dir=work) as folder,
         redirect_stdout(io.StringIO()),
-        # The run replays its updates, as it would with no stopwatch among its callbacks.
+        # The run uses CPU graphs, as it would with no stopwatch among its callbacks.
         patch.object(offline, "_is_unwatched", lambda run: run.device.type == "cpu"),
     ):
         if status := command(["train", f"run.dir={folder}/run", *settings]):
@@ -63,7 +63,7 @@ class Stopwatch(Callback):
 
     def on_train_start(self, trainer: Trainer, module: Any) -> None:
         advance, self.inside, self.flops = module.advance, 0.0, 0
-        graphs = module.device.type == "cuda" and module.replays is not None
+        graphs = module.device.type == "cuda" and module.graphs is not None
 
         def watched(batch: Any) -> Any:
             if WARM_UP - 10 <= batch.step < WARM_UP and not graphs:

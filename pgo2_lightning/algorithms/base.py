@@ -19,9 +19,10 @@ from torch.optim import Adam, Optimizer
 from torchmetrics import MeanMetric
 
 from pgo2_lightning import ranks
-from pgo2_lightning.algorithms.cuda_graphs import CudaReplay
+from pgo2_lightning.algorithms.cuda_graphs import CudaGraphed
 from pgo2_lightning.algorithms.registry import form_for
 from pgo2_lightning.algorithms.setup import Setup
+from pgo2_lightning.cpu_graphs import CpuGraphed
 from pgo2_lightning.data.transitions import Transitions
 from pgo2_lightning.datamodules.offline import Minibatch
 from pgo2_lightning.datamodules.spec import Spec
@@ -31,7 +32,6 @@ from pgo2_lightning.losses.descent import backpropagate, descend, flushing_subno
 from pgo2_lightning.networks.precision import mixed_precision
 from pgo2_lightning.policies.batch import Buffer, buffer_of
 from pgo2_lightning.policies.policy import Policy
-from pgo2_lightning.replay import Replay
 from pgo2_lightning.seeding import Noise, derive_seed
 
 CHECKPOINT_FORMAT = 2
@@ -90,7 +90,7 @@ class Algorithm(LightningModule, metaclass=_FromSpec):
         self.stretch = 1.0  # the length of each stage, over its planned length
         self.register_buffer("fitted_steps", torch.zeros((), dtype=torch.int64))
         self.adams: list[Adam] = []
-        self.replays: dict[Hashable, Callable[..., Any]] | None = None  # None: they are off
+        self.graphs: dict[Hashable, Callable[..., Any]] | None = None  # None: they are off
         self.val_loss, self.val_action_error, self.val_q = (
             MeanMetric(nan_strategy="disable") for _ in range(3)
         )
@@ -137,16 +137,16 @@ class Algorithm(LightningModule, metaclass=_FromSpec):
         return loss.detach()
 
     def stage(self, work: Callable[..., T], *arguments: Any, variant: Hashable = None) -> T:
-        """`work(*arguments)`, replayed if that is on.
+        """`work(*arguments)`, as a CPU or CUDA graph if those are on.
 
-        A replay reads tensors anew. All else that Python decided stays as it was, so calls that
+        A graph reads tensors anew. All else that Python decided stays as it was, so calls that
         would decide differently must give different variants.
         """
-        if self.replays is None:
+        if self.graphs is None:
             return work(*arguments)
-        if (key := (work.__name__, variant)) not in self.replays:
-            self.replays[key] = self._replay(work)
-        return self.replays[key](*arguments)
+        if (key := (work.__name__, variant)) not in self.graphs:
+            self.graphs[key] = self._graphed(work)
+        return self.graphs[key](*arguments)
 
     def full_precision(self) -> torch.autocast:
         return mixed_precision(self.units.mean.device, False)
@@ -155,7 +155,7 @@ class Algorithm(LightningModule, metaclass=_FromSpec):
         """A function of the step alone, so that no scheduler's state has to be resumed."""
         for optimizer in optimizers or self.adams:
             for group in optimizer.param_groups:
-                if self.replays is None:
+                if self.graphs is None:
                     group["lr"] = group["initial_lr"] * share
                 else:
                     group["lr"].fill_(group["initial_lr"] * share)
@@ -166,9 +166,9 @@ class Algorithm(LightningModule, metaclass=_FromSpec):
         every = trainer.log_every_n_steps
         return trainer.is_last_batch or (every > 0 and (step + 1) % every == 0)
 
-    def use_replays(self, cuda_graphs: bool) -> None:
+    def use_graphs(self, cuda_graphs: bool) -> None:
         """For the next fit. Lightning's hooks around a gradient are then skipped."""
-        self.replays, self._replay = {}, CudaReplay if cuda_graphs else Replay
+        self.graphs, self._graphed = {}, CudaGraphed if cuda_graphs else CpuGraphed
 
     def for_plant(self) -> Self:
         """Its policy then knows the user's names, and refuses a wild reading."""
@@ -239,18 +239,18 @@ class Algorithm(LightningModule, metaclass=_FromSpec):
                 self.stretch = total / self.planned_steps
             self.steps = int(total)
         generator = torch.Generator(self.device)
-        if self.replays is not None:
+        if self.graphs is not None:
             if on_gpu := self.device.type == "cuda":  # a graph follows this one unasked
                 generator = torch.cuda.default_generators[self.device.index]
             for group in (group for adam in self.adams for group in adam.param_groups):
-                # A replay would keep the number that it was recorded with.
+                # A graph would keep the number that it was recorded with.
                 kind = torch.float32 if on_gpu else torch.float64
                 rate = torch.tensor(float(group["lr"]), dtype=kind, device=self.device)
                 group |= {"lr": rate, "capturable": on_gpu}
         self.noise, self._latest = Noise(generator, self.device), {}
 
     def on_train_end(self) -> None:
-        self.replays = None
+        self.graphs = None
 
     def training_step(self, batch: Minibatch, batch_idx: int) -> Metrics:
         step = batch.step
@@ -260,15 +260,14 @@ class Algorithm(LightningModule, metaclass=_FromSpec):
         self.noise.generator.manual_seed(
             derive_seed(self.given.seed, "metric", step, ranks.index())
         )
-        self._in_trainer, self._counted = self.replays is None, False
+        self._in_trainer, self._counted = self.graphs is None, False
         try:
             with flushing_subnormals():
                 metrics = {name: value.detach() for name, value in self.advance(batch).items()}
         finally:
             self._in_trainer = False
-        if (
-            not self._counted
-        ):  # a pass over a table, or a replay. Lightning counts optimizers' steps.
+        # Lightning counts optimizers' steps, and sees none in a graph or in a pass over a table.
+        if not self._counted:
             steps = self.trainer.fit_loop.epoch_loop.manual_optimization.optim_step_progress
             steps.increment_ready()
             steps.increment_completed()

@@ -129,7 +129,7 @@ class Baseline(Algorithm):
         return mixed_precision(device, gains if choice == "auto" else choice == "bf16")
 
     def variant(self, step: int) -> Hashable:
-        """All that `update` makes of its step. Equal variants may share a replay."""
+        """All that `update` makes of its step. Equal variants may share a graph."""
         return self.algo.copy_every and step % self.algo.copy_every == 0
 
     def advance(self, batch: Minibatch) -> Metrics:

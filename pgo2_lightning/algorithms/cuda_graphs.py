@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
-from pgo2_lightning.replay import tensors_in
+from pgo2_lightning.cpu_graphs import tensors_in
 
 T = TypeVar("T")
 
@@ -32,8 +32,8 @@ class CudaGraph:
         self.graph.replay()
 
 
-class CudaReplay(Generic[T]):
-    """What `Replay` is on a CPU."""
+class CudaGraphed(Generic[T]):
+    """What `CpuGraphed` is on a CPU."""
 
     def __init__(self, work: Callable[..., T]) -> None:
         self.work, self.graph, self.calls = work, CudaGraph(), 0

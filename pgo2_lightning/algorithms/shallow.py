@@ -55,7 +55,7 @@ class Shallow(Baseline):
         if spec.digest != self.given.spec.digest:
             raise UserError(f"algo={self.algo.name} is built from its log. Build it from this one.")
 
-    def use_replays(self, cuda_graphs: bool) -> None:
+    def use_graphs(self, cuda_graphs: bool) -> None:
         """A pass branches on its data, and is not worth recording."""
 
     def precision(self) -> torch.autocast:

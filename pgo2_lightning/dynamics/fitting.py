@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits, smooth_l1_loss
 
+from pgo2_lightning.cpu_graphs import CpuGraphed
 from pgo2_lightning.dynamics.config import DynamicsConfig
 from pgo2_lightning.dynamics.ensemble import Ensemble
 from pgo2_lightning.dynamics.held_out import measure, replay_errors, split
@@ -17,7 +18,6 @@ from pgo2_lightning.dynamics.simulator import Simulator
 from pgo2_lightning.dynamics.steps import Layout
 from pgo2_lightning.policies.batch import Batch
 from pgo2_lightning.policies.units import Units
-from pgo2_lightning.replay import Replay
 from pgo2_lightning.seeding import derive_seed
 
 _BATCH, _RATE = 256, 6e-3
@@ -174,7 +174,7 @@ def _train(
 ) -> None:
     optimizer = torch.optim.AdamW(network.parameters(), _RATE, weight_decay=0.05, fused=True)
 
-    @Replay
+    @CpuGraphed
     def step(rate: Tensor) -> None:
         step_at(optimizer, loss(torch.randint(count, (members, _BATCH))), rate)
 

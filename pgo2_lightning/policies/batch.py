@@ -71,7 +71,7 @@ class Batch:
         ]
 
 
-register_dataclass(Batch)  # so that a replay finds its tensors
+register_dataclass(Batch)  # so that a CPU or CUDA graph finds its tensors
 
 
 class ImageBuffer:

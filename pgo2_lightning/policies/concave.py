@@ -78,9 +78,8 @@ class ConcavePolicy(Policy):
         objective = self.objective(states)
         if self.stops_early:
             fastest = FoldedObjective(objective) if torch.compiler.is_exporting() else objective
-            return settled_ascent(fastest.value_and_gradient, objective.prior, self.iterations)[
-                :, 0
-            ]
+            ascend = fastest.value_and_gradient
+            return settled_ascent(ascend, objective.prior, self.iterations)[:, 0]
         return greedy(objective, self.iterations).action
 
     def settling(self) -> Self:

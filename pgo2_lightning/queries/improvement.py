@@ -10,11 +10,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, mse_loss
 
+from pgo2_lightning.cpu_graphs import CpuGraphed
 from pgo2_lightning.dynamics.networks import rms, step_at
 from pgo2_lightning.dynamics.simulator import Act, Simulator
 from pgo2_lightning.evaluation.modelled import Rollout, roll_out, states_for
 from pgo2_lightning.policies.concave import ConcavePolicy
-from pgo2_lightning.replay import Replay
 from pgo2_lightning.seeding import derive_seed, stream
 
 _ROLLOUTS = 20  # in each member
@@ -60,8 +60,8 @@ class ActorCritic:
             )
         )
         self.contexts = self._starts()
-        # A user's encoder may compute outside torch, where a replay could not follow.
-        self._step = Replay(self._improve) if policy.model.encoder is None else self._improve
+        # A user's encoder may compute outside torch, where a graph could not follow.
+        self._step = CpuGraphed(self._improve) if policy.model.encoder is None else self._improve
 
     def act(self, contexts: Tensor) -> Tensor:
         """μ's own choice."""
@@ -148,7 +148,7 @@ class ActorCritic:
         return self.simulator.admitted(contexts, actions)
 
     def _one_hot(self, numbers: Tensor) -> Tensor:
-        """torch's own reads the numbers to check them, which a replay cannot."""
+        """torch's own reads the numbers to check them, which a graph cannot."""
         return self.network.every_action()[0][numbers]
 
     def _returns(self, rollout: Rollout) -> Tensor:

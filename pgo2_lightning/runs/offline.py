@@ -22,7 +22,7 @@ def fit(run: Run) -> int:
     if inputs.borrowed or inputs.fitted:
         return int(model.fitted_steps) if inputs.fitted else model.steps
     if config.trainer.cuda_graphs or _is_unwatched(run):
-        model.use_replays(config.trainer.cuda_graphs)
+        model.use_graphs(config.trainer.cuda_graphs)
     trainer = run.trainer(
         model,
         run.evaluation,
@@ -38,7 +38,7 @@ def fit(run: Run) -> int:
 
 
 def _is_unwatched(run: Run) -> bool:
-    """On one CPU, with no code or Trainer setting of the user's that could tell a replay apart."""
+    """On one CPU, with no code or Trainer setting of the user's that could tell a graph apart."""
     config, inputs = run.config, run.inputs
     own_code = config.algo.name not in ALGORITHMS or config.model.encoder or config.datamodule
     watched = inputs.callbacks or inputs.trainer_arguments.keys() - {"logger"}

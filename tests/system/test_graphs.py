@@ -14,11 +14,11 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from pgo2_lightning import load_policy
 from pgo2_lightning.algorithms import base, cuda_graphs
 from pgo2_lightning.algorithms.registry import ALGORITHMS
+from pgo2_lightning.cpu_graphs import CpuGraphed
 from pgo2_lightning.datamodules.offline import Minibatch
 from pgo2_lightning.datamodules.spec import Spec
 from pgo2_lightning.policies.batch import ImageBuffer
 from pgo2_lightning.policies.images import Images
-from pgo2_lightning.replay import Replay
 from pgo2_lightning.runs import run
 from pgo2_lightning.runs.compose import compose, parse
 from pgo2_lightning.runs.methods import make_algorithm
@@ -107,11 +107,13 @@ def trained_weights(lab, *settings):
 @pytest.mark.parametrize("case", CASES)
 def test_replays_and_recorded_graphs_train_the_same_weights(case, new_lab, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(Replay, "__call__", lambda self, *arguments: self.work(*arguments))
+        patch.setattr(CpuGraphed, "__call__", lambda self, *arguments: self.work(*arguments))
         plain = trained_weights(new_lab(), *case.split(), "callbacks.watch=lightning.Callback")
 
     replays = []
-    monkeypatch.setattr(base, "Replay", lambda work: replays.append(Replay(work)) or replays[-1])
+    monkeypatch.setattr(
+        base, "CpuGraphed", lambda work: replays.append(CpuGraphed(work)) or replays[-1]
+    )
     torch.testing.assert_close(trained_weights(new_lab(), *case.split()), plain, atol=0, rtol=0)
     reads_values = "ploff" in case and "Dial" not in case  # in one_hot
     assert (sum(replay.calls - 2 for replay in replays if replay.program) >= 4) != reads_values

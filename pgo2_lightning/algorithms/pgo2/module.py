@@ -287,7 +287,7 @@ class PGO2(Algorithm):
 
     @torch.no_grad()
     def decay_weights(self, value_alone: bool) -> None:
-        """A period's worth, of what is learning. The rate changes, so this is in no replay."""
+        """A period's worth, of what is learning. The rate changes, so this is in no graph."""
         if not self.algo.weight_decay:
             return
         network, rate = self.policy.network, float(self.q_adam.param_groups[0]["lr"])

@@ -1,4 +1,4 @@
-"""Repeating a step on a CPU as its bare kernels, with no modules, autograd or optimizer between.
+"""Like a CUDA graph, for a CPU: a step's kernels, with no modules, autograd or optimizer between.
 
 Products evict that Python from the cache, and it then takes a quarter of a small step. The kernels
 and their order stay the same, and so do the results, to the bit.
@@ -22,7 +22,7 @@ _BINDINGS = {name: getattr(torch, name) for name in _FUNCTIONS.split()}
 _BINDINGS |= {"view": Tensor.view, "_unsafe_view": Tensor.view, "expand": Tensor.expand}
 
 
-class Replay(Generic[T]):
+class CpuGraphed(Generic[T]):
     """`work`, run as usual once, recorded once, and from then on replayed.
 
     A replay reads its arguments' tensors anew, and any other tensor where it then lay in memory.
@@ -34,6 +34,7 @@ class Replay(Generic[T]):
     def __init__(self, work: Callable[..., T]) -> None:
         self.work, self.calls = work, 0
         self.program: Callable[..., list[Any]] | None = None
+        self.layout: Any = None  # of the outputs
 
     def __call__(self, *arguments: Any) -> T:
         self.calls += 1
