@@ -4,6 +4,7 @@ import io
 import tempfile
 import time
 from contextlib import redirect_stdout
+from math import prod
 from pathlib import Path
 from typing import Any, ClassVar
 from unittest.mock import patch
@@ -19,6 +20,9 @@ from pgo2_lightning.runs import offline
 
 OBSERVATIONS, ACTIONS, WARM_UP = 17, 6, 30
 BOX = f"task.action_low={[0] * ACTIONS}", f"task.action_high={[1] * ACTIONS}"
+_ONEDNN = {
+    torch.ops.mkldnn._linear_pointwise: lambda left, right, *_, **__: 2 * prod(left) * right[0]
+}
 
 
 def random_log(work: Path, rows: int) -> Path:
@@ -67,7 +71,7 @@ class Stopwatch(Callback):
 
         def watched(batch: Any) -> Any:
             if WARM_UP - 10 <= batch.step < WARM_UP and not graphs:
-                with FlopCounterMode(display=False) as counter:
+                with FlopCounterMode(display=False, custom_mapping=_ONEDNN) as counter:
                     metrics = advance(batch)
                 self.flops += counter.get_total_flops()
                 return metrics

@@ -15,6 +15,7 @@ import torch
 from d3rlpy_client import ask_d3rlpy, handed_over
 
 from pgo2_lightning.networks.precision import has_bf16
+from pgo2_lightning.networks.products import HAS_ONEDNN, onednn_product
 from timing.stopwatch import random_log, timed
 
 GPU = bool(os.environ.get("PGO2_GPU"))
@@ -34,16 +35,18 @@ FORMS |= {"graphs": "trainer.cuda_graphs=true"} if GPU else {}
 
 
 def peak(work: Path, seed: int) -> dict[str, float]:
-    """GFLOP/s of one large product, in each precision."""
-    found = {}
-    for form, kind in (("fp32", torch.float32), ("mixed", torch.bfloat16)):
-        matrix = torch.randn((4096 if GPU else 768,) * 2, device="cuda" if GPU else "cpu").to(kind)
+    """GFLOP/s of one large product in float32: by torch's default library, and by oneDNN."""
+    size, found = 4096 if GPU else 768, {}
+    matrix = torch.randn(1, size, size, device="cuda" if GPU else "cpu")
+    products: dict[str, Any] = {"fp32": torch.bmm}
+    products |= {"onednn": onednn_product} if HAS_ONEDNN and not GPU else {}
+    for form, product in products.items():
         times = []
         for _ in range(30):
             start = time.perf_counter()
-            (matrix @ matrix)[0, 0].item()
+            product(matrix, matrix)[0, 0, 0].item()
             times.append(time.perf_counter() - start)
-        found[f"{form} gflops"] = 2 * len(matrix) ** 3 / min(times) / 1e9
+        found[f"{form} gflops"] = 2 * size**3 / min(times) / 1e9
     return found
 
 

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from pgo2_lightning.networks.config import ModelConfig
 from pgo2_lightning.networks.encoders import make_encoder
 from pgo2_lightning.networks.precision import mixed_precision
+from pgo2_lightning.networks.products import affine
 
 _FEW_FEATURES = 32  # for so few, one product with the actions is faster than two and a sum
 
@@ -47,7 +48,7 @@ class Ensemble(nn.Module):
             layers = [(weight[:1], bias[:1]) for weight, bias in layers]
         hidden = self._first_layer(features, actions, *layers[0]).relu_().flatten(1, -2)
         for weight, bias in layers[1:-1]:
-            hidden = torch.baddbmm(bias, hidden, weight).relu_()
+            hidden = affine(hidden, weight, bias).relu_()
         outputs = Readout.apply(hidden, *layers[-1])
         many = actions is not None and actions.ndim > 2
         return outputs.unflatten(1, (features.shape[0], -1)) if many else outputs

@@ -13,6 +13,7 @@ from pgo2_lightning.data.spaces import BoxActions
 from pgo2_lightning.data.transitions import Transitions
 from pgo2_lightning.datamodules.spec import Spec
 from pgo2_lightning.losses.descent import descend
+from pgo2_lightning.networks import products
 from pgo2_lightning.networks.config import ModelConfig
 from pgo2_lightning.networks.ensemble import Ensemble
 from pgo2_lightning.networks.folded import FoldedObjective
@@ -53,6 +54,21 @@ def test_an_ensemble_and_its_gradients_are_those_of_its_members(features, shape)
     torch.testing.assert_close(*(torch.autograd.grad(out.sin().sum(), wrt) for out in both))
     if len(shape) < 4:
         torch.testing.assert_close(ensemble(*inputs, only_first=True), both[1][:1])
+
+
+@pytest.mark.skipif(not products.HAS_ONEDNN, reason="needs oneDNN and AVX-512")
+@pytest.mark.parametrize("loss", [torch.sum, lambda x: x.sin().sum(), lambda x: x.mT[0, 1].sum()])
+@pytest.mark.parametrize("shared", [False, True])
+def test_onednn_gives_the_products_and_gradients_of_float64(loss, shared):
+    parts = torch.randn(2, 33, 20), torch.randn(2, 20, 7), torch.randn(2, 1, 7)
+    found = []
+    for kind in (torch.float32, torch.float64):
+        inputs, weight, bias = leaves = [part.to(kind).requires_grad_() for part in parts]
+        inputs = inputs[:1].expand(2, -1, -1) if shared else inputs
+        fast = kind == torch.float32
+        out = products.OneDnnAffine.apply(inputs, weight, bias) if fast else inputs @ weight + bias
+        found.append([x.float() for x in (out, *torch.autograd.grad(loss(out), leaves))])
+    torch.testing.assert_close(*found, atol=1e-4, rtol=1e-4)
 
 
 def test_mixed_precision_keeps_a_large_values_small_differences_and_its_gradient():

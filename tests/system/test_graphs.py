@@ -34,6 +34,7 @@ CASES = [
     "task=lab_tasks.Chain algo.backup=in_sample",
     "task=lab_tasks.Dial algo=cql algo.cql.gap=5",
     "task=lab_tasks.Dial algo=cql offline.precision=bf16",
+    "task=lab_tasks.Dial algo=td3bc model.width=256 offline.batch_size=128",  # by oneDNN, on AMD
     "task=lab_tasks.Chain algo.backup=max algo.pull=1",
     *(f"task=lab_tasks.Pictures algo={name}" for name in ("cql", "ploff", "pgo2_paper")),
     "task=lab_tasks.Pictures algo.backup=in_sample",
