@@ -41,6 +41,7 @@ class Simulator:
         self._action_spread = log.actions.std(0, correction=0).clamp(min=0.1)
         # How much of a reward may be wrong far from the data, in the spread of the log's.
         self.unsure_reward = float(model.reward.network.scale / model.reward_spread)
+        self.unsure_correction = 0.0  # likewise, a lengthscale away. Its error grows without bound.
         self._nonlinear = float(model.nonlinear.square().mean())
         places = self.places(seen.states, seen.actions)
         shuffled = places[torch.randperm(len(log), generator=stream(0, "landmarks"))]
@@ -96,10 +97,13 @@ class Simulator:
             other = self.change(contexts.roll(1, 0), actions.roll(1, 0)).roll(-1, 0)
             squared = ((expected - other).square().mean(-1) / 2 - _TOLERATED**2).relu()
         squared = squared + self._beyond(contexts, expected).square().mean(-1)
-        unknown = self._nonlinear
-        novelty = self.novelty(contexts, actions) if unknown or self.unsure_reward else 0.0
-        squared = squared + unknown * novelty
+        far = torch.zeros_like(squared)
+        if self._nonlinear or self.unsure_reward or self.unsure_correction:
+            far = self.remoteness(contexts, actions)
+        novelty = 1 - (-far).exp()
+        squared = squared + self._nonlinear * novelty
         penalty = _KNEE * (squared / _TOLERATED**2 / _KNEE).log1p() + self.unsure_reward * novelty
+        penalty = penalty + self.unsure_correction * far
         if self.anchor is None:
             return penalty
         anchored = self.anchor(contexts.flatten(0, 1)).view_as(actions)
@@ -128,11 +132,15 @@ class Simulator:
 
     def novelty(self, contexts: Tensor, actions: Tensor) -> Tensor:
         """From 0 among the rows that were seen, to 1 far from all of them."""
+        return 1 - (-self.remoteness(contexts, actions)).exp()
+
+    def remoteness(self, contexts: Tensor, actions: Tensor) -> Tensor:
+        """The squared distance, in lengthscales, beyond the rows that were seen."""
         places, marks = self.places(contexts, actions), self._landmarks
         sizes, parts = marks.square().sum(1), places.detach().flatten(0, -2).split(_LANDMARKS)
         nearest = torch.cat([sizes.addmm(p, marks.T, alpha=-2).min(1).indices for p in parts])
         gaps = (places - marks[nearest].view_as(places)).norm(dim=-1)
-        return 1 - (-(((gaps - self._spacing).relu() / _LENGTHSCALE) ** 2)).exp()
+        return ((gaps - self._spacing).relu() / _LENGTHSCALE) ** 2
 
     def bounded(self, contexts: Tensor, changes: Tensor) -> Tensor:
         """Those changes, cut short at a stop, or at the edge of what is known."""

@@ -71,7 +71,7 @@ class Corrected(Simulator):
         self.left = (self.errors - self.fitted).median(0).values
         self.held_out = torch.cat([model.residuals[:, :-1], model.residuals[:, -1:] / self.unit], 1)
         moved = rms(self.of_rewards.fitted.median(0).values)
-        self.unsure_reward += _LOCAL * float(moved)
+        self.unsure_correction = _LOCAL * float(moved)
         self.misfit = max(self.misfit, self._unexplained())
         self._places = model.transitions_of(steps)
         expected = model.ending(model.each(self._places))
@@ -168,7 +168,8 @@ class Corrected(Simulator):
         others = own.shape[-1] - 2 - _WAVES
         odds = _odds((1, _POSSIBLE), (1, _LIKELY), (others, _POSSIBLE), (_WAVES, _RARE))
         moved = _odds((rows.shape[-1], _POSSIBLE))
-        return draw(Problem(own, gradient[:, None], odds, moved, errors, noise), generator), errors
+        problem = Problem(own, gradient[:, None], odds, moved, errors, noise)
+        return _upright(problem, generator), errors
 
     def _terms(self, contexts: Tensor, actions: Tensor) -> Tensor:
         """φ: terms of the action, 1, the state, and the waves."""
@@ -243,6 +244,23 @@ class _Waves:
 
     def __call__(self, places: Tensor) -> Tensor:
         return torch.baddbmm(self.phases, places, self.frequencies).cos()
+
+
+def _upright(problem: Problem, generator: torch.Generator) -> Draw:
+    """A draw in which the first term, the old reward, is at most cancelled.
+
+    Queries that walk away from the old peak to a new one are also fitted by the old reward upside
+    down. That promises ever more in every direction, and the members would agree on it.
+    """
+    found, old = draw(problem, generator), problem.own[..., 0]
+    if not (inverted := found.own[:, 0, 0] < -1).any():
+        return found
+    odds = problem.own_odds.index_fill(0, torch.tensor(0), -torch.inf)
+    again = draw(problem._replace(own_odds=odds, targets=problem.targets + old), generator)
+    again.own[..., 0] = -1
+    for part, other in zip(found, again._replace(fitted=again.fitted - old), strict=True):
+        part[inverted] = other[inverted]
+    return found
 
 
 def _odds(*runs: tuple[int, float]) -> Tensor:

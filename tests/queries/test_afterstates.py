@@ -62,11 +62,23 @@ def test_a_best_place_several_actions_away_is_found_and_the_log_keeps_its_own(pr
     assert np.linalg.norm(settles_at(policy, 0)) < 0.4
 
 
-def test_the_corrected_model_finds_that_place_too(prompt):
+def test_the_corrected_model_goes_most_of_the_way_there_too(prompt):
     best = np.array([2.5, -1.5])
     policy, verdict = spend(prompt, best).finalise()
     assert verdict.accepted, verdict.reason
-    assert np.linalg.norm(settles_at(policy, HIGH) - best) < 0.9
+    before, after = (np.linalg.norm(settles_at(p, HIGH) - best) for p in (prompt.policy, policy))
+    assert after < before / 2
+
+
+def test_a_moved_peak_is_not_taken_for_a_valley_and_costs_more_the_farther_one_goes(prompt):
+    learner, units = spend(prompt, np.array([2.5, -1.5]), count=20), prompt.policy.units
+    corrected, _ = prompt.modelling.corrected(learner.planner.evidence.rows(units), None)
+    assert corrected.of_rewards.own[:, 0, 0].min() >= -1
+    assert corrected.left[:, -1].abs().median() < 0.2 * corrected.errors[..., -1].abs().median()
+    states = corrected.model.each(torch.cat([units.state_of([2.5, y, HIGH]) for y in (-1.5, 2, 4)]))
+    rest = torch.zeros(*states.shape[:2], 2)
+    near, far, farther = corrected.penalty(states, rest, corrected.change(states, rest)).mean(0)
+    assert near < 0.1 and farther > 2 * far > 1
 
 
 def targets(learner):
