@@ -1,11 +1,13 @@
 """Every timing, into one table: a row for each case and round. Linux only.
 
-    D3RLPY_PYTHON=PYTHON python benchmarks/speed.py --again [--tasks updates]
+    D3RLPY_PYTHON=PYTHON PGO2_TEST_DATA=FOLDER python benchmarks/speed.py --again [--tasks updates]
 
 D3RLPY_PYTHON names a Python that has d3rlpy 2.8.1. Without it, only our side is timed.
+FOLDER holds the public logs of plant_cases.py. Without it, the springs are left out.
 With PGO2_GPU=1 the updates alone are timed, on the GPU, into speed_gpu.csv.
 """
 
+import os
 import re
 from collections.abc import Callable
 from functools import partial
@@ -15,10 +17,11 @@ from typing import Any
 import torch
 from cells import Cells, command_line
 from pages.performance import updates_table
-from timing import commands, reading, scaling, updates
+from timing import commands, reading, scaling, springs, updates
 
 PARTS: dict[str, dict[str, Any]] = {
     "updates": updates.CASES,
+    "springs": springs.CASES,
     "scaling": scaling.CASES,
     "commands": commands.CASES,
     "reading": reading.CASES,
@@ -38,7 +41,8 @@ def measure(case: Callable[[Path, int], dict[str, float]], work: Path, seed: int
 
 
 def main() -> None:
-    usual = ["updates"] if updates.GPU else list(PARTS)
+    usual = [part for part in PARTS if part != "springs" or "PGO2_TEST_DATA" in os.environ]
+    usual = ["updates"] if updates.GPU else usual
     arguments = command_line(__doc__, [0, 1, 2, 3, 4], list(PARTS), usual_tasks=usual)
     torch.set_num_threads(1)
     cells = Cells("speed_gpu" if updates.GPU else "speed", arguments)

@@ -12,6 +12,7 @@ def blocks() -> dict[str, str]:
     spans = exports.groupby("format")["median_ms"].agg(["min", "max"])
     onnx, pt2 = ("{:.1f} to {:.1f} ms".format(*spans.loc[kind]) for kind in ("onnx", "pt2"))
     return {
+        "targets": targets_table(speed),
         "updates": updates_table(speed),
         "scaling": scaling_table(speed),
         "commands": commands_text(speed),
@@ -19,12 +20,42 @@ def blocks() -> dict[str, str]:
     }
 
 
+def targets_table(speed: pd.DataFrame) -> str:
+    rounds = {case: rows.set_index("seed") for case, rows in speed.groupby("case")}
+    pgo2, springs, commands = (rounds[case] for case in ("pgo2", "springs", "commands"))
+
+    def ratio(ours: str, theirs: str) -> pd.Series:
+        return rounds[ours]["fp32 rate"] / rounds[theirs]["d3rlpy rate"]
+
+    share = 100 * pgo2["fp32 gflops"] / _peak(rounds["peak"])
+    beyond_import = commands["ask s"] - commands["torch s"]
+    targets = [
+        ("TD3+BC's updates, times d3rlpy's", ratio("td3bc", "td3bc"), "over", 2),
+        ("IQL's updates, times d3rlpy's", ratio("iql", "iql"), "over", 2),
+        ("PGO²'s updates, times d3rlpy's CQL", ratio("pgo2", "cql"), "over", 15),
+        ("PGO²'s update, % of the peak", share, "over", 40),
+        ("`train` on the springs, CPU s", springs["train s"], "under", 60),
+        ("Its score", springs["score"], "over", 90),
+        ("`adapt` after 100 queries on stiffer springs, CPU s", springs["adapt s"], "under", 20),
+        ("Its return", springs["return"], "over", 800),
+        ("`ask` on a million rows, s beyond importing torch", beyond_import, "under", 1),
+        ("`ask` after 1,000 queries told at once, s", commands["ask after many s"], "under", 5),
+    ]
+    table = []
+    for work, found, side, target in targets:
+        met = found.median() > target if side == "over" else found.median() < target
+        table.append(
+            [work, _spread(found, 1), f"{side} {target}: {'met' if met else '**missed**'}"]
+        )
+    return f"{markdown(['Work', 'Median (range)', 'Target'], table)}\n{_method(pgo2)}"
+
+
 def updates_table(speed: pd.DataFrame) -> str:
     """Ratios are taken within a round. PGO² is set against d3rlpy's CQL."""
     speed = speed.reindex(columns=speed.columns.union(["d3rlpy rate"]))
     rounds = {case: rows.set_index("seed") for case, rows in speed.groupby("case")}
     forms = [form for form in FORMS if f"{form} rate" in speed and speed[f"{form} rate"].any()]
-    peak, table = rounds["peak"]["fp32 gflops"].max(), []
+    peak, table = _peak(rounds["peak"]), []
     for method in METHODS:
         ours = rounds[method]
         theirs = rounds["cql" if method.startswith("pgo2") else method]["d3rlpy rate"]
@@ -35,7 +66,11 @@ def updates_table(speed: pd.DataFrame) -> str:
         )
         table.append([method, _rate(ours["fp32 rate"]), _rate(theirs), *ratios, *shares])
     header = ["Method", "Ours", "d3rlpy", *(f"Ratio, {form}" for form in forms), "Peak", "Overhead"]
-    return f"{markdown(header, table)}\n{_method(rounds['peak'])} Its peak is {peak:.0f} GFLOP/s."
+    default = rounds["peak"]["fp32 gflops"].max()
+    return (
+        f"{markdown(header, table)}\nThe peak is {peak:.0f} GFLOP/s. "
+        f"torch's default product reaches {default:.0f}."
+    )
 
 
 def scaling_table(speed: pd.DataFrame) -> str:
@@ -52,14 +87,16 @@ def scaling_table(speed: pd.DataFrame) -> str:
 
 
 def commands_text(speed: pd.DataFrame) -> str:
-    usual, other = (speed[speed["case"] == f"commands{end}"] for end in ("", ", pseudometric"))
-    more, searching = ((rows["ask s"] - rows["torch s"]).median() for rows in (usual, other))
+    rows = speed[speed["case"] == "commands, pseudometric"]
     return (
-        f"`ask` takes {more:.1f} s more than the {usual['torch s'].median():.1f} s of importing "
-        f"torch, or {searching:.1f} s more with the pseudometric. After 1,000 queries told at once "
-        f"it takes {usual['ask after many s'].median():.1f} s in all, and `tell` takes "
-        f"{usual['tell s'].median():.1f} s"
+        f"`ask` then takes {(rows['ask s'] - rows['torch s']).median():.1f} s more than the "
+        f"{rows['torch s'].median():.1f} s of importing torch, and `tell` takes "
+        f"{rows['tell s'].median():.1f} s in all"
     )
+
+
+def _peak(rounds: pd.DataFrame) -> float:
+    return float(rounds.filter(["fp32 gflops", "onednn gflops"]).max().max())
 
 
 def _method(rounds: pd.DataFrame) -> str:
@@ -73,7 +110,7 @@ def _rate(rates: pd.Series) -> str:
     return f"{rates.median():.{int(rates.median() < 10)}f}"
 
 
-def _spread(ratios: pd.Series) -> str:
+def _spread(ratios: pd.Series, decimals: int = 2) -> str:
     if ratios.isna().all():
         return ""
-    return f"{ratios.median():.2f} ({ratios.min():.2f}–{ratios.max():.2f})"
+    return "{:.{n}f} ({:.{n}f}–{:.{n}f})".format(*ratios.agg(["median", "min", "max"]), n=decimals)
