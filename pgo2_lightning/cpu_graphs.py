@@ -28,12 +28,14 @@ class CpuGraphed(Generic[T]):
     A replay reads its arguments' tensors anew, and any other tensor where it then lay in memory.
     A float among the arguments becomes a tensor, so that it may change. All else that Python
     decided stays as recorded. Work that reads what it has computed, as in `if loss > 0`, is never
-    replayed.
+    replayed, and nor are arguments of other shapes. `tolist` and `numpy` read unseen: use them only
+    on what never changes.
     """
 
     def __init__(self, work: Callable[..., T]) -> None:
         self.work, self.calls = work, 0
         self.program: Callable[..., list[Any]] | None = None
+        self.shapes: list[torch.Size] = []  # of the inputs
         self.layout: Any = None  # of the outputs
 
     def __call__(self, *arguments: Any) -> T:
@@ -41,18 +43,20 @@ class CpuGraphed(Generic[T]):
         arguments = tuple(
             torch.tensor(x, dtype=torch.float64) if isinstance(x, float) else x for x in arguments
         )
-        if self.program is not None:
+        inputs = tensors_in(arguments)
+        shapes = [tensor.shape for tensor in inputs]
+        if self.program is not None and shapes == self.shapes:
             with torch.inference_mode(), torch.autocast("cpu", enabled=False):
-                leaves = self.program(*tensors_in(arguments))
+                leaves = self.program(*inputs)
             # Copies, since what inference mode makes could not later meet autograd.
             return self.layout.unflatten([x.clone() if torch.is_tensor(x) else x for x in leaves])
         if self.calls != 2:  # the first makes an optimizer's state
             return self.work(*arguments)
-        with _Recording(tensors_in(arguments)) as recording:
+        with _Recording(inputs) as recording:
             outputs = self.work(*arguments)
         if not recording.read_values:
             leaves, self.layout = tree_flatten(outputs)
-            self.program = recording.program(leaves)
+            self.program, self.shapes = recording.program(leaves), shapes
         return outputs
 
 

@@ -61,7 +61,7 @@ class Ensemble(nn.Module):
     def change(self, contexts: Tensor, actions: Tensor) -> Tensor:
         inputs = self.layout.inputs(contexts)
         linear = self.linear_part(inputs, actions)
-        aided = any(self.network.scale.tolist())
+        aided = any(self.network.scale.tolist())  # fixed once fitted, so a graph may keep it
         return linear + self.network(inputs, actions) if aided else linear
 
     @torch.no_grad()

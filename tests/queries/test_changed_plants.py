@@ -4,9 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
 from scipy.linalg import solve_discrete_are
 
+from pgo2_lightning.cpu_graphs import CpuGraphed
 from pgo2_lightning.data.spaces import BoxActions, DiscreteActions
+from pgo2_lightning.queries import improvement
 from pgo2_lightning.queries.evidence import Evidence
 from pgo2_lightning.queries.final_fit import FinalFit
 from pgo2_lightning.queries.journal import Query
@@ -83,6 +86,20 @@ def test_ten_queries_undo_a_reversed_motor_and_say_so(cart):
     assert verdict.diagnosis.changed
     assert verdict.diagnosis.findings == ["action has -0.70 of its old effect on obs_1."]
     assert mean_return(policy.act, -0.7) > 1.05 * best_return(-0.7)
+
+
+def test_a_fit_in_the_model_is_the_same_with_no_graph(cart, monkeypatch):
+    def fitted():
+        return asked(cart, 10, gain=-0.7, fit_steps=20, guard=False).finalise()[0].state_dict()
+
+    graphs = []
+    monkeypatch.setattr(
+        improvement, "CpuGraphed", lambda work: graphs.append(CpuGraphed(work)) or graphs[-1]
+    )
+    graphed = fitted()
+    assert graphs[0].program and graphs[0].calls == 8
+    monkeypatch.setattr(CpuGraphed, "__call__", lambda self, *arguments: self.work(*arguments))
+    torch.testing.assert_close(graphed, fitted(), atol=0, rtol=0)
 
 
 def test_a_candidate_is_judged_against_the_current_policy(cart):

@@ -4,10 +4,12 @@ import sys
 from contextlib import chdir
 from importlib import import_module
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 import torch
+from lightning import Callback
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
@@ -125,6 +127,12 @@ def test_replays_and_recorded_graphs_train_the_same_weights(case, new_lab, monke
     graphed = trained_weights(new_lab(), *case.split(), "trainer.cuda_graphs=true")
     torch.testing.assert_close(graphed, plain, atol=0, rtol=0)
     assert Recording.replays >= 8
+
+
+def test_a_users_callback_sees_every_gradient(lab, monkeypatch):
+    monkeypatch.setattr(Callback, "on_after_backward", hook := Mock())
+    trained_weights(lab, "task=lab_tasks.Dial", "algo=bc", "callbacks.watch=lightning.Callback")
+    assert hook.call_count >= 16 and hook.call_count % 16 == 0
 
 
 @pytest.mark.gpu
