@@ -8,7 +8,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 _CPU = torch.cpu.get_capabilities()
 HAS_ONEDNN = bool(_CPU.get("avx512_f") and torch.backends.mkldnn.is_available())
@@ -37,13 +36,13 @@ class OneDnnAffine(torch.autograd.Function):
         return onednn_product(inputs, weight, bias)
 
     @staticmethod
-    @once_differentiable
     def backward(context: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
         inputs, weight = context.saved_tensors
         to_inputs, to_weight, to_bias = context.needs_input_grad
+        product: Any = torch.bmm if torch.is_grad_enabled() else onednn_product  # to differentiate
         return (
-            onednn_product(upstream, weight.mT) if to_inputs else None,
-            onednn_product(inputs.mT, upstream) if to_weight else None,
+            product(upstream, weight.mT) if to_inputs else None,
+            product(inputs.mT, upstream) if to_weight else None,
             upstream.sum(1, keepdim=True) if to_bias else None,
         )
 

@@ -67,7 +67,10 @@ def test_onednn_gives_the_products_and_gradients_of_float64(loss, shared):
         inputs = inputs[:1].expand(2, -1, -1) if shared else inputs
         fast = kind == torch.float32
         out = products.OneDnnAffine.apply(inputs, weight, bias) if fast else inputs @ weight + bias
-        found.append([x.float() for x in (out, *torch.autograd.grad(loss(out), leaves))])
+        first = torch.autograd.grad(loss(out), leaves, retain_graph=True)
+        slope = torch.autograd.grad(loss(out), leaves[0], create_graph=True)[0]
+        second = torch.autograd.grad(slope.square().mean(), weight)
+        found.append([x.float() for x in (out, *first, *second)])
     torch.testing.assert_close(*found, atol=1e-4, rtol=1e-4)
 
 
