@@ -247,13 +247,14 @@ class _Waves:
 
 
 def _upright(problem: Problem, generator: torch.Generator) -> Draw:
-    """A draw in which the first term, the old reward, is at most cancelled.
+    """A draw in which at most one member reverses the first term, the old reward.
 
-    Queries that walk away from the old peak to a new one are also fitted by the old reward upside
-    down. That promises ever more in every direction, and the members would agree on it.
+    Queries that walk from the old peak to a new one are also fitted by the old reward upside down,
+    which promises ever more in every direction. If the members all took that, or all refused it,
+    they would agree on what the queries do not say.
     """
     found, old = draw(problem, generator), problem.own[..., 0]
-    if not (inverted := found.own[:, 0, 0] < -1).any():
+    if not len(inverted := (found.own[:, 0, 0] < -1).nonzero()[1:, 0]):
         return found
     odds = problem.own_odds.index_fill(0, torch.tensor(0), -torch.inf)
     again = draw(problem._replace(own_odds=odds, targets=problem.targets + old), generator)
