@@ -20,6 +20,7 @@ _CLEARANCE, _LEAST_CLEARANCE = 3.0, 0.25  # in the noise of one step; in typical
 _AT_STOP = 1e-3  # of the rows
 _SELDOM, _TOO_GOOD = 0.01, 0.2  # of the rows; the cost of a spread beyond them, for each distrust
 _LANDMARKS, _LENGTHSCALE = 1024, 1.5  # logged rows that stand for the rest; standard deviations
+_CACHED = 128  # rows whose distances to those fit in a core's cache
 
 
 Act = Callable[[Tensor], Tensor]  # from a batch of contexts to actions, in the networks' units
@@ -137,7 +138,7 @@ class Simulator:
     def remoteness(self, contexts: Tensor, actions: Tensor) -> Tensor:
         """The squared distance, in lengthscales, beyond the rows that were seen."""
         places, marks = self.places(contexts, actions), self._landmarks
-        sizes, parts = marks.square().sum(1), places.detach().flatten(0, -2).split(_LANDMARKS)
+        sizes, parts = marks.square().sum(1), places.detach().flatten(0, -2).split(_CACHED)
         nearest = torch.cat([sizes.addmm(p, marks.T, alpha=-2).min(1).indices for p in parts])
         gaps = (places - marks[nearest].view_as(places)).norm(dim=-1)
         return ((gaps - self._spacing).relu() / _LENGTHSCALE) ** 2

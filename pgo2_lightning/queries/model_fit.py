@@ -17,7 +17,7 @@ from pgo2_lightning.seeding import derive_seed, stream
 
 _STARTS, _SHORTEST, _LONGEST = 48, 32, 200  # of the trials' rollouts
 _IMITATED = 4096  # states from each pool
-_IMITATION, _IMPROVEMENT = 0.4, 0.8  # the shares of the steps at which each stage ends
+_IMITATION, _IMPROVEMENT = 0.2, 0.8  # the shares of the steps at which each stage ends
 
 
 def trials_in(

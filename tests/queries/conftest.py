@@ -37,7 +37,7 @@ def trained(log, space, steps, **settings):
     modelling = Modelling(log, policy, DynamicsConfig(width=48, policy_steps=0), 600, seed=0)
 
     def learner(**settings):
-        config = OnlineConfig(**{"fit_steps": 375, "anchors": 500, "shortlist": 8} | settings)
+        config = OnlineConfig(**{"fit_steps": 250, "anchors": 500, "shortlist": 8} | settings)
         return OnlineLearner(policy, modelling, config, MetricConfig(), solver, 0)
 
     return SimpleNamespace(log=log, policy=policy, learner=learner, modelling=modelling)

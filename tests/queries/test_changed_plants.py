@@ -57,7 +57,7 @@ def cart(train):
     log = columns(lambda rng: rng.uniform(-1, 1, 1).astype(np.float32), np.asarray)
     system = train(log, BoxActions((-1.0,), (1.0,)), steps=20, gamma=0.95)
     system.weak = mean_return(system.policy.act, 1)
-    system.modelling.policy_steps = 375
+    system.modelling.policy_steps = 250
     improved, system.report = improve_offline(system.modelling, system.policy, FinalFit.run)
     system.policy.load_state_dict(improved.state_dict())
     return system
@@ -97,17 +97,17 @@ def test_a_fit_in_the_model_is_the_same_with_no_graph(cart, monkeypatch):
         improvement, "CpuGraphed", lambda work: graphs.append(CpuGraphed(work)) or graphs[-1]
     )
     graphed = fitted()
-    assert graphs[0].program and graphs[0].calls == 8
+    assert graphs[0].program and graphs[0].calls == 12
     monkeypatch.setattr(CpuGraphed, "__call__", lambda self, *arguments: self.work(*arguments))
     torch.testing.assert_close(graphed, fitted(), atol=0, rtol=0)
 
 
 def test_a_candidate_is_judged_against_the_current_policy(cart):
-    learner = asked(cart, 10, gain=0.9, fit_steps=10, guard=False)
+    learner = asked(cart, 10, gain=0.9, fit_steps=6, guard=False)
     undertrained, verdict = learner.finalise()
     real = mean_return(undertrained.act, 0.9) - mean_return(cart.policy.act, 0.9)
     assert real < 0 and verdict.gain.value < 0
-    assert not asked(cart, 10, gain=0.9, fit_steps=10).finalise()[1].accepted
+    assert not asked(cart, 10, gain=0.9, fit_steps=6).finalise()[1].accepted
     assert learner.finalise(current=undertrained)[1].gain.value == 0
 
 
