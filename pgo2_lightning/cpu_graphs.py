@@ -27,9 +27,9 @@ class CpuGraphed(Generic[T]):
 
     A replay reads its arguments' tensors anew, and any other tensor where it then lay in memory.
     A float among the arguments becomes a tensor, so that it may change. All else that Python
-    decided stays as recorded. Work that reads what it has computed, as in `if loss > 0`, is never
-    replayed, and nor are arguments of other shapes. `tolist` and `numpy` read unseen: use them only
-    on what never changes.
+    decided stays as recorded: a number read from a weight, a `tolist()`, a tensor made from a list.
+    Work that branches on what it has computed, as in `if loss > 0`, is never replayed, and nor are
+    arguments of other shapes.
     """
 
     def __init__(self, work: Callable[..., T]) -> None:
@@ -50,7 +50,8 @@ class CpuGraphed(Generic[T]):
                 leaves = self.program(*inputs)
             # Copies, since what inference mode makes could not later meet autograd.
             return self.layout.unflatten([x.clone() if torch.is_tensor(x) else x for x in leaves])
-        if self.calls != 2:  # the first makes an optimizer's state
+        # The first call makes an optimizer's state, and a recording tells inputs by identity.
+        if self.calls != 2 or len(set(inputs)) < len(inputs):
             return self.work(*arguments)
         with _Recording(inputs) as recording:
             outputs = self.work(*arguments)

@@ -87,6 +87,7 @@ class ActorCritic:
         """One update of the actor and the critic. `progress` runs from 0 to 1."""
         rates = _rate(progress), _RATE * max(1 - progress, 0.1)
         loss, self.contexts = self._step(self.contexts, _EXPLORATION * (1 - progress) ** 2, *rates)
+        self.actor_adam.param_groups[0]["lr"] = rates[0]  # for callbacks: a graph does not set it
         return loss
 
     def _improve(

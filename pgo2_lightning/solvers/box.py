@@ -52,7 +52,7 @@ def projected_gradient(
     box = _Box.around(objective, start, low, high)
     state = box.begin(start)
     for iteration in range(iterations):
-        if tolerance is not None and box.gap(state).max() <= tolerance:
+        if tolerance is not None and (box.gap(state) <= tolerance).all():
             break
         state = box.ascend(state, first=iteration == 0)[0]
     return Solution(state.action.movedim(0, -1), state.value, box.gap(state))
@@ -207,8 +207,10 @@ def projected_newton(
     identity = torch.eye(action.shape[-1], dtype=action.dtype, device=action.device)
     damping = torch.full_like(value, 0.25)
     for _ in range(iterations):
-        if tolerance is not None and optimality_gap(action, gradient, low, high).max() <= tolerance:
-            break
+        if tolerance is not None:
+            gap = optimality_gap(action, gradient, low, high)
+            if (gap <= tolerance).all():
+                break
         pressing = ((action - low < 1e-4) & (gradient < 0)) | (
             (high - action < 1e-4) & (gradient > 0)
         )

@@ -33,8 +33,8 @@ def test_new_rows_rates_and_noise_give_the_same_bits_with_no_python():
     [
         lambda x: x if x.sum() > 0 else -x,
         lambda x: x * float(x[0]),
-        lambda x: x[x > 0],
-        lambda x: x.nonzero(),
+        lambda x: x + len(x[x > 0]),
+        lambda x: x + len(x.relu().nonzero()),
         lambda x: x + torch.equal(x, x.abs()),
     ],
 )
@@ -47,6 +47,11 @@ def test_work_that_reads_its_values_still_gets_them(work):
 def test_an_input_of_another_shape_is_not_given_the_recorded_one():
     graphed = CpuGraphed(lambda x: x.sum() / len(x))
     assert [float(graphed(torch.ones(size))) for size in (2, 2, 2, 5)] == [1] * 4
+
+
+def test_two_inputs_that_were_once_the_same_tensor_may_differ():
+    graphed, one = CpuGraphed(torch.sub), torch.ones(())
+    assert [float(graphed(x, one)) for x in (one, one, 3 * one)] == [0, 0, 2]
 
 
 def test_a_result_outlives_the_next_call_and_may_meet_autograd():
