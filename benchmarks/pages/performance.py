@@ -1,7 +1,7 @@
 """docs/performance.md, from speed.csv and export_match.csv."""
 
 import pandas as pd
-from cells import RESULTS, markdown, read_table
+from cells import RESULTS, listed, markdown, read_table
 
 METHODS = "bc", "td3bc", "iql", "cql", "bear", "bcq", "pgo2", "pgo2, dueling"
 FORMS = "fp32", "mixed", "graphs"
@@ -89,7 +89,7 @@ def scaling_table(speed: pd.DataFrame) -> str:
 def commands_text(speed: pd.DataFrame) -> str:
     rows = speed[speed["case"] == "commands, pseudometric"]
     return (
-        f"`ask` then takes {(rows['ask s'] - rows['torch s']).median():.1f} s more than the "
+        f"`ask` takes {(rows['ask s'] - rows['torch s']).median():.1f} s more than the "
         f"{rows['torch s'].median():.1f} s of importing torch, and `tell` takes "
         f"{rows['tell s'].median():.1f} s in all"
     )
@@ -113,4 +113,5 @@ def _rate(rates: pd.Series) -> str:
 def _spread(ratios: pd.Series, decimals: int = 2) -> str:
     if ratios.isna().all():
         return ""
-    return "{:.{n}f} ({:.{n}f}–{:.{n}f})".format(*ratios.agg(["median", "min", "max"]), n=decimals)
+    median, least, most = listed(ratios.agg(["median", "min", "max"]), decimals).split(", ")
+    return f"{median} ({least} to {most})"

@@ -58,11 +58,13 @@ def conduct(plants: pd.DataFrame) -> str:
     right = asked["changed"] == asked["case"].map(lambda name: ASKED[name].changed)
     found = [returns_of(plants, name) for name in ASKED]
     losses = sum(int(table.lt(table[0], axis=0).to_numpy().sum()) for table in found)
-    ask, adapt = asked["ask_seconds"].median(), asked["adapt_seconds"].median()
+    ask = asked["ask_seconds"].median()
+    adapt = asked.query("budget == 100 and accepted == True")["adapt_seconds"]
     return (
         f"Of {len(asked)} calls of `adapt`, {losses} lowered the return and {right.sum()} said "
         f"rightly whether the plant had changed. In the median, `ask` takes {ask:.2f} CPU seconds "
-        f"inside a running process, and `adapt` {adapt:.0f}"
+        f"inside a running process. An update after 100 queries takes {adapt.median():.0f}, "
+        f"and {adapt.max():.0f} at most"
     )
 
 
